@@ -1,0 +1,3 @@
+from corpus_assets.cli.app import main
+
+main()

@@ -1,0 +1,102 @@
+"""The commands. Each imports what it needs when it runs, so that `--help` and a bad recipe answer at once."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from corpus_assets import __version__
+from corpus_assets.core.errors import CorpusError, RecipeError
+from corpus_assets.core.markdown import printable
+
+app = typer.Typer(
+    help="Build verified training corpora from one recipe file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe file.")]
+AssetNames = Annotated[list[str] | None, typer.Argument(metavar="[ASSET]...", help="Only these entries.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"corpus-assets {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def build(
+    recipe: RecipePath,
+    assets: AssetNames = None,
+    as_json: AsJson = False,
+    retrain: Annotated[bool, typer.Option("--retrain", help="Train or fetch tokenizers anew; ids may change.")] = False,
+) -> None:
+    """Build what has changed, with its inputs, and publish it once its checks pass."""
+    from corpus_assets.recipe import load_recipe
+
+    loaded = load_recipe(recipe)
+    names = loaded.select(assets or [], with_inputs=True)
+    from corpus_assets.cli.runs import run_build
+
+    raise typer.Exit(run_build(loaded, names, as_json=as_json, retrain=retrain))
+
+
+@app.command()
+def status(recipe: RecipePath, as_json: AsJson = False) -> None:
+    """Say what a build would redo, and why. Writes nothing."""
+    from corpus_assets.recipe import load_recipe
+
+    loaded = load_recipe(recipe)
+    from corpus_assets.cli.runs import run_status
+
+    run_status(loaded, as_json=as_json)
+
+
+@app.command()
+def verify(recipe: RecipePath, assets: AssetNames = None, as_json: AsJson = False) -> None:
+    """Reread every byte and rerun every check."""
+    from corpus_assets.recipe import load_recipe
+
+    loaded = load_recipe(recipe)
+    names = loaded.select(assets or [], with_inputs=False)
+    from corpus_assets.cli.runs import run_verify
+
+    raise typer.Exit(run_verify(loaded, names, as_json=as_json))
+
+
+@app.command()
+def show(
+    recipe: RecipePath,
+    asset: Annotated[str, typer.Argument(help="An entry that holds tokens.")],
+    index: Annotated[int, typer.Argument(min=0, help="The record, from 0.")] = 0,
+    split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
+) -> None:
+    """Decode one record, with its trained tokens marked and the file and row that it came from."""
+    from corpus_assets.recipe import load_recipe
+
+    loaded = load_recipe(recipe)
+    [name] = loaded.select([asset], with_inputs=False)
+    from corpus_assets.cli.show import run_show
+
+    run_show(loaded, name, split, index)
+
+
+def main() -> None:
+    try:
+        app(prog_name="corpus-assets")
+    except (CorpusError, OSError) as error:
+        typer.echo(printable(str(error)), err=True)
+        sys.exit(2 if isinstance(error, RecipeError) else 1)

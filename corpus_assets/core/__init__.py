@@ -1,0 +1,1 @@
+"""What every kind shares: the stage interface, the cache, publishing and workers."""

@@ -1,0 +1,107 @@
+"""Moves between NumPy and Arrow that copy nothing.
+
+`pyarrow.array` and `to_numpy` import pandas when it is installed, which costs each process 0.3 s.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
+    """Numbers or booleans; null where `valid` is false."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else np.ascontiguousarray(values)
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(data)])
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
+    """Numbers or booleans that hold no nulls."""
+    if not len(column):
+        return np.empty(0, bool if column.type == pa.bool_() else str(column.type))
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if array.type == pa.bool_():
+        return np.from_dlpack(array.cast(pa.uint8())).view(bool)
+    return np.from_dlpack(array)
+
+
+def offsets_of(lengths: Array | Sequence[int]) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def strings_from(offsets: Array, data: Array | bytes) -> pa.LargeStringArray:
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def strings(values: Sequence[str] | Sequence[bytes]) -> pa.LargeStringArray:
+    encoded = [value.encode() if isinstance(value, str) else value for value in values]
+    return strings_from(offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded))), b"".join(encoded))
+
+
+def string_buffers(texts: pa.LargeStringArray) -> tuple[Array, Array]:
+    """Offsets from zero, and the UTF-8 bytes that they cut."""
+    if not len(texts):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def slices(offsets: Array, data: Array) -> Iterator[memoryview]:
+    view = data.data
+    return (view[start:stop] for start, stop in pairwise(offsets.tolist()))
+
+
+def compress(values: Array, keep: Array) -> Array:
+    """`values[keep]`, three to ten times faster on bytes."""
+    return to_numpy(to_arrow(values).filter(to_arrow(keep)))
+
+
+def owners(offsets: Array, positions: Array) -> Array:
+    """Which of the ranges that `offsets` cuts holds each position."""
+    return np.searchsorted(offsets, positions, side="right") - 1
+
+
+def groups(labels: Array) -> Iterator[tuple[int, Array]]:
+    """Each distinct label, ascending, with the positions that hold it."""
+    order = np.argsort(labels, kind="stable")
+    if len(order):
+        for positions in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+            yield int(labels[positions[0]]), positions
+
+
+def scrambled(values: Array, seed: int) -> Array:
+    """A seeded 64-bit hash of each value. Sorting by it is a shuffle that no NumPy release can change."""
+    mixed = values.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64's constants
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(multiplier)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+class Lookup:
+    def __init__(self, present: Array) -> None:
+        self._order = np.argsort(present, kind="stable")
+        self._sorted = present[self._order]
+
+    def positions(self, wanted: Array) -> Array:
+        """Where each wanted value first stands among those present; -1 where it does not."""
+        if not len(self._order):
+            return np.full(len(wanted), -1)
+        found = np.minimum(np.searchsorted(self._sorted, wanted), len(self._order) - 1)
+        return np.where(self._sorted[found] == wanted, self._order[found], -1)
+
+
+def positions_in(present: Array, wanted: Array) -> Array:
+    return Lookup(present).positions(wanted)

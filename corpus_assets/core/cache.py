@@ -1,0 +1,87 @@
+"""Work that can be done again, stored under the hash of what it depends on.
+
+An entry is one file: a payload, then metadata, then a checksum of both. Entries
+are not synced. One that a crash or a disk has damaged fails its checksum and is simply a miss.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import numpy as np
+import xxhash
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.atomic import replacing
+
+_TRAILER = struct.Struct("<QQ")  # payload bytes, checksum
+
+
+def cache_key(*parts: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:40]
+
+
+def mapped(path: str | Path) -> memoryview:
+    """A file's bytes, unmapped once the last view of them is gone."""
+    with open(path, "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+@dataclass
+class Entry:
+    payload: memoryview  # starts at the file's first byte, so its offsets are file offsets
+    meta: Any
+
+
+class EntryWriter:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._checksum = xxhash.xxh3_64()
+        self.size = 0
+        self.meta: Any = None
+
+    def write(self, data: Array | memoryview | bytes) -> None:
+        view = data.reshape(-1).view(np.uint8).data if isinstance(data, np.ndarray) else data
+        self._checksum.update(view)
+        self.size += self._file.write(view)
+
+    def finish(self) -> None:
+        payload_size = self.size
+        self.write(msgspec.msgpack.encode(self.meta))
+        self._file.write(_TRAILER.pack(payload_size, self._checksum.intdigest()))
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One folder of entries. It can be sent to workers."""
+
+    folder: Path
+
+    def path(self, key: str) -> Path:
+        return self.folder / key
+
+    def get(self, key: str) -> Entry | None:
+        try:
+            data = mapped(self.path(key))
+            payload_size, checksum = _TRAILER.unpack(data[-_TRAILER.size :])
+            body = data[: -_TRAILER.size]
+            if xxhash.xxh3_64_intdigest(body) != checksum:
+                return None
+            return Entry(body[:payload_size], msgspec.msgpack.decode(body[payload_size:]))
+        except (FileNotFoundError, ValueError, TypeError, struct.error):
+            return None
+
+    @contextmanager
+    def create(self, key: str) -> Iterator[EntryWriter]:
+        with replacing(self.path(key)) as file:
+            writer = EntryWriter(file)
+            yield writer
+            writer.finish()

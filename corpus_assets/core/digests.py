@@ -1,0 +1,91 @@
+"""SHA-256 of files, remembered by size, mtime, ctime and inode."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import msgspec
+
+from corpus_assets.core.atomic import replacing
+from corpus_assets.core.errors import InputChanged
+
+THREAD_WORTHY_BYTES = 1 << 20
+
+
+def stamp(path: str | Path) -> str:
+    """Changes whenever the file does, and survives a move of its folder."""
+    stat = os.stat(path)
+    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}:{os.path.basename(path)}"
+
+
+def sha256_of(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _has_settled(stat: os.stat_result) -> bool:
+    """A second edit within one tick of the file system's clock would leave the stamp as it is."""
+    tick = 2e9 if stat.st_ctime_ns % 1_000_000_000 == 0 else 2e7
+    return time.time_ns() - stat.st_ctime_ns > tick
+
+
+class Digests:
+    def __init__(self, memo: Path | None, threads: int) -> None:
+        """With no `memo` file, every file is read."""
+        self._memo = memo
+        self._threads = threads
+        self._saved = self._load()
+        self._used: dict[str, str] = {}
+        self.bytes_read = 0
+
+    def _load(self) -> dict[str, str]:
+        try:
+            return msgspec.json.decode(self._memo.read_bytes(), type=dict[str, str]) if self._memo else {}
+        except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
+            return {}
+
+    def recall(self, key: str) -> str | None:
+        digest = self._used.get(key) or self._saved.get(key)
+        if digest:
+            self._used[key] = digest
+        return digest
+
+    def remember(self, key: str, digest: str) -> None:
+        self._used[key] = digest
+
+    def forget(self, key: str) -> None:
+        self._used[key] = self._saved[key] = ""
+
+    def of(self, path: str | Path) -> str:
+        key = stamp(path)
+        if digest := self.recall(key):
+            return digest
+        settled = _has_settled(os.stat(path))
+        digest = sha256_of(path)
+        self.bytes_read += os.path.getsize(path)
+        if stamp(path) != key:
+            raise InputChanged(f"{path} changed while it was being read. Build again once it is complete.")
+        if settled:
+            self.remember(key, digest)
+        return digest
+
+    def of_all(self, paths: Sequence[str | Path]) -> list[str]:
+        large = [path for path in paths if os.path.getsize(path) > THREAD_WORTHY_BYTES]
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            futures = {path: pool.submit(self.of, path) for path in large}
+            return [futures[path].result() if path in futures else self.of(path) for path in paths]
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def save(self, *, only_used: bool = False) -> None:
+        known = self._used.copy() if only_used else self._saved | self._used
+        if self._memo and known != self._saved:
+            with replacing(self._memo) as file:
+                file.write(msgspec.json.encode(known))
+            self._saved = known

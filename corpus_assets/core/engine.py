@@ -1,0 +1,258 @@
+"""Builds, checks and publishes one asset at a time. Dagster and the command line report what it does."""
+
+from __future__ import annotations
+
+import errno
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from corpus_assets.core.atomic import replacing, sync
+from corpus_assets.core.checks import checks_of, files_match_manifest, run_check
+from corpus_assets.core.digests import Digests, stamp
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
+from corpus_assets.core.manifest import (
+    FORMAT_VERSION,
+    Asset,
+    CheckResult,
+    FileRecord,
+    Fingerprint,
+    Manifest,
+    listing_sha256,
+)
+from corpus_assets.core.settings import Recipe, Settings
+from corpus_assets.core.stage import Job, Observer, Stage, Stats
+from corpus_assets.core.store import Store
+from corpus_assets.core.workers import INLINE_COST, Workers, local_cores
+
+
+@dataclass
+class Outcome:
+    """What became of one asset. This is what `--json` prints."""
+
+    status: str
+    sha256: str | None = None
+    stats: Stats = field(default_factory=dict)
+    work: dict[str, int] = field(default_factory=lambda: {"bytes_tokenized": 0, "rows_encoded": 0})
+    checks: dict[str, CheckResult] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+    error: str | None = None
+    seconds: float = 0.0
+
+    def describe(self, manifest: Manifest) -> None:
+        self.sha256, self.stats, self.checks = manifest.sha256, manifest.stats, manifest.checks
+
+
+def stage_of(settings: Settings) -> Stage[Any]:
+    stage: Stage[Any] = resolve_name(settings.stage)
+    return stage
+
+
+class Engine:
+    """`build` and `verify` need a `with` block, which holds the output's lock. `status` only reads."""
+
+    def __init__(self, recipe: Recipe, observer: Observer, *, retrain: bool = False) -> None:
+        self.recipe = recipe
+        self.observer = observer
+        self.retrain = retrain
+        self.store = Store(recipe.output)
+        self.digests = Digests(self.store.cache / "digests.json", local_cores())
+        self.workers = Workers(recipe.workers, lambda *progress: self.observer.progress(*progress))
+        self.outcomes: dict[str, Outcome] = {}
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Engine:
+        waiting = f"Waiting for another run that is using {self.store.output}."
+        self._cleanup.enter_context(self.store.locked(lambda: self.observer.note(waiting)))
+        self._cleanup.callback(self.workers.close)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def job(self, name: str) -> Job[Any]:
+        """The entry as the recipe has it now, over the inputs that are published now."""
+        settings = self.recipe.assets[name]
+        hashes = {key: asset.manifest.sha256 for key in settings.inputs if (asset := self.store.published(key))}
+        return Job(
+            name, settings, self.recipe.seed, hashes, self.recipe, self.store, self.digests, self.workers, self.observer
+        )
+
+    def as_published(self, name: str) -> tuple[Job[Any], Asset]:
+        """The published asset, and the entry as it was when that was built."""
+        asset, job = self.store.published(name), self.job(name)
+        if asset is None or asset.manifest.kind != job.settings.kind:
+            raise CorpusError(f"{name} has not been built. Run `corpus-assets build` first.")
+        return _as_built(job, asset), asset
+
+    def status(self, names: list[str]) -> dict[str, Outcome]:
+        """What a build of these entries, given in build order, would redo."""
+        outcomes: dict[str, Outcome] = {}
+        for name in names:
+            outcome = outcomes[name] = Outcome("missing")
+            job, published = self.job(name), self.store.published(name)
+            stage = stage_of(job.settings)
+            with _explained(outcome, "stale" if published else "missing"):
+                if published:
+                    outcome.describe(published.manifest)
+                now = fingerprint_of(job, stage)
+                if not published:
+                    outcome.reasons = ["not built yet"]
+                    continue
+                outcome.reasons = reasons_to_rebuild(job, stage, now, published)
+                if not stage.frozen:
+                    pending = [key for key in job.settings.inputs if outcomes[key].status != "fresh"]
+                    outcome.reasons += [f"input {key} is {outcomes[key].status}" for key in pending]
+                outcome.status = "stale" if outcome.reasons else "fresh"
+                if outcome.reasons and published.manifest.kind == job.settings.kind:
+                    outcome.reasons[:0] = stage.caution(job, published)
+        return outcomes
+
+    def prepare(self, names: list[str]) -> None:
+        """Hash the outside files, and start the workers if there is much to read. It only saves time later."""
+        for name in names:
+            job = self.job(name)
+            if job.settings.reads_files:
+                stage_of(job.settings).outside(job)
+                if self.digests.bytes_read > INLINE_COST:
+                    self.workers.warm()
+
+    def _begin(self, name: str) -> Outcome:
+        self.observer.begin(name)
+        self.outcomes[name] = Outcome("failed")
+        return self.outcomes[name]
+
+    def build(self, name: str) -> Outcome:
+        outcome = self._begin(name)
+        job = replace(self.job(name), retrain=self.retrain)
+        with _explained(outcome, "failed"):
+            if missing := [key for key in job.settings.inputs if key not in job.input_hashes]:
+                raise CorpusError(f"{name} needs {missing[0]}, which has not been built. Build that first.")
+            self.store.require_replaceable(name)
+            stage, published = stage_of(job.settings), self.store.published(name)
+            now = fingerprint_of(job, stage)
+            outcome.reasons = reasons_to_rebuild(job, stage, now, published) if published else ["not built yet"]
+            if published and not outcome.reasons:
+                self._reuse(job, published, outcome)
+            else:
+                self._rebuild(job, stage, now, outcome)
+        outcome.work.update(job.work)
+        with suppress(OSError):  # a memo is not worth a second error on a full disk
+            self.digests.save()
+        return outcome
+
+    def _reuse(self, job: Job[Any], asset: Asset, outcome: Outcome) -> None:
+        recorded = asset.manifest.checks
+        built = _as_built(job, asset)
+        asset.manifest.checks = {
+            check.name: run_check(check, built, asset)
+            if check.live or check.name not in recorded
+            else recorded[check.name]
+            for check in checks_of(job.settings)
+        }
+        outcome.describe(asset.manifest)
+        _require_passed(outcome.checks)
+        if asset.manifest.checks != recorded:
+            self.store.write_manifest(asset)
+        outcome.status = "reused"
+
+    def _rebuild(self, job: Job[Any], stage: Stage[Any], fingerprint: Fingerprint, outcome: Outcome) -> None:
+        for name in job.input_hashes:
+            result = run_check(files_match_manifest, job, job.input(name))
+            if not result.passed:
+                raise CorpusError(f"The input {name} is damaged: {result.message}")
+        with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
+            stats = stage.build(replace(job, outside=fingerprint.outside), folder)
+            syncs = [background.submit(sync, path) for path in folder.rglob("*")]  # the disk works while we check
+            asset = Asset(job.name, folder, _manifest(job, folder, stats, fingerprint))
+            outcome.stats = stats
+            outcome.checks = {check.name: run_check(check, job, asset) for check in checks_of(job.settings)}
+            _require_passed(outcome.checks)
+            _require_unchanged(fingerprint.outside, stage.outside(job))
+            asset.manifest.checks = outcome.checks
+            for future in syncs:
+                future.result()
+            with replacing(self.store.cache / "used" / job.name) as file:
+                file.write("\n".join(sorted(job.cache_used)).encode())
+            if stage.frozen:
+                self.store.write_manifest(asset)
+                self.store.keep(asset)
+            self.store.publish(asset)
+        outcome.status, outcome.sha256 = "built", asset.manifest.sha256
+
+    def verify(self, name: str, only: Collection[str] | None = None) -> Outcome:
+        """Rerun the checks of a published asset, trusting no remembered hash."""
+        outcome = self._begin(name)
+        with _explained(outcome, "failed"):
+            job, asset = self.as_published(name)
+            job = replace(job, digests=self._rereading)
+            outcome.describe(asset.manifest)
+            wanted = [check for check in checks_of(job.settings) if only is None or check.name in only]
+            outcome.checks = {check.name: run_check(check, job, asset) for check in wanted}
+            if not all(result.passed for result in outcome.checks.values() if result.blocking):
+                self._distrust(asset)
+            _require_passed(outcome.checks)
+            outcome.status = "passed"
+        return outcome
+
+    @cached_property
+    def _rereading(self) -> Digests:
+        return Digests(None, local_cores())
+
+    def _distrust(self, asset: Asset) -> None:
+        """A failing disk changes bytes and no timestamp, so make the next build read them."""
+        for name in asset.manifest.files:
+            with suppress(OSError):
+                self.digests.forget(stamp(asset.folder / name))
+        self.digests.save()
+
+
+def _as_built(job: Job[Any], asset: Asset) -> Job[Any]:
+    then = asset.manifest.fingerprint
+    settings = type(job.settings).model_validate(then.settings)
+    return replace(job, settings=settings, seed=then.seed, input_hashes=asset.manifest.inputs)
+
+
+def _manifest(job: Job[Any], folder: Path, stats: Stats, fingerprint: Fingerprint) -> Manifest:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    files = {
+        path.relative_to(folder).as_posix(): FileRecord(path.stat().st_size, digest)
+        for path, digest in zip(paths, job.digests.of_all(paths), strict=True)
+    }
+    sha256 = listing_sha256({name: record.sha256 for name, record in files.items()})
+    return Manifest(FORMAT_VERSION, job.settings.kind, sha256, job.input_hashes, files, stats, {}, fingerprint)
+
+
+def _require_passed(checks: dict[str, CheckResult]) -> None:
+    failed = {name: result for name, result in checks.items() if result.blocking and not result.passed}
+    if failed:
+        raise CorpusError("\n".join(f"Check {name} failed: {result.message}" for name, result in failed.items()))
+
+
+def _require_unchanged(before: dict[str, str], after: dict[str, str]) -> None:
+    """New files wait for the next build; a changed one would make the fingerprint a lie."""
+    if changed := [name for name, digest in before.items() if after.get(name) != digest]:
+        raise CorpusError(f"{changed[0]} changed during the build. Build again.")
+
+
+@contextmanager
+def _explained(outcome: Outcome, status: str) -> Iterator[None]:
+    """Time the block, and record an error that the user can act on instead of raising it."""
+    started = time.perf_counter()
+    try:
+        yield
+    except CorpusError as error:
+        outcome.status, outcome.error = status, str(error)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        advice = "Free some space and build again" if full else "Mend that and build again"
+        outcome.status, outcome.error = status, f"{error}. {advice}; finished work is kept."
+    finally:
+        outcome.seconds = round(time.perf_counter() - started, 3)

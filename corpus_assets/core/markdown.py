@@ -1,0 +1,31 @@
+"""Markdown in which users' text stays text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters and direction overrides, which a terminal or a page would obey."""
+    pattern = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(pattern, lambda match: ascii(match[0])[1:-1], text)
+
+
+def code(text: str, limit: int = 300) -> str:
+    """Text as one line of inline code, where neither markup nor a bare address becomes a link."""
+    line = " ".join(printable(text[:limit]).split()) + "…" * (len(text) > limit)
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if line else ""
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    # A backslash before a pipe would cancel the pipe's own escape and end the cell.
+    return code(str(value).replace("\\|", "\\ |")).replace("|", "\\|")

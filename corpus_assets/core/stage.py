@@ -1,0 +1,113 @@
+"""The interface between the engine and a kind: a Stage builds files, Checks judge them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from corpus_assets.core.cache import Cache
+from corpus_assets.core.digests import Digests, stamp
+from corpus_assets.core.errors import InputChanged
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.settings import Recipe, Settings
+from corpus_assets.core.store import Store
+from corpus_assets.core.workers import Workers
+
+S = TypeVar("S", bound=Settings)
+Stats = dict[str, Any]
+
+
+class Observer(Protocol):
+    def begin(self, name: str) -> None:
+        """Work on this asset starts."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know, as plain text."""
+
+    def progress(self, label: str, done: int, total: int) -> None: ...
+
+
+@dataclass
+class Job(Generic[S]):
+    """One entry of the recipe, with all that building or checking it may use."""
+
+    name: str
+    settings: S
+    seed: int
+    input_hashes: dict[str, str]
+    recipe: Recipe
+    store: Store
+    digests: Digests
+    workers: Workers
+    observer: Observer
+    retrain: bool = False
+    outside: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.outside` returned
+    work: Counter[str] = field(default_factory=Counter)  # what this run did; never stored in an asset
+    cache_used: set[str] = field(default_factory=set)
+
+    def input(self, name: str) -> Asset:
+        """The published input, in the version that this job is about."""
+        asset = self.store.published(name)
+        if asset is None or asset.manifest.sha256 != self.input_hashes[name]:
+            raise InputChanged(f"The input {name} is not the version that {self.name} was built from. Build again.")
+        return asset
+
+    def cache(self, area: str, keys: Iterable[str]) -> Cache:
+        """A folder of the cache. Naming the keys in use is what saves them from `clean`."""
+        self.cache_used.update(f"{area}/{key}" for key in keys)
+        return Cache(self.store.cache / area)
+
+    def hashed(self, path: Path, sha256: str) -> None:
+        """Give the hash of a finished output file that was hashed as it was written, to save a pass."""
+        self.digests.remember(stamp(path), sha256)
+
+
+@dataclass(frozen=True)
+class Stage(Generic[S]):
+    version: int  # raise it when the same inputs would give other bytes
+    build: Callable[[Job[S], Path], Stats]  # fills an empty folder
+    # Name to content hash, for all that the build reads other than input assets. It writes nothing.
+    outside: Callable[[Job[S]], dict[str, str]] = lambda _job: {}
+    seeded: bool = False  # whether a new recipe seed rebuilds it
+    frozen: bool = False  # kept when its input assets change, and no version is deleted
+    preview: Callable[[Job[S], Asset], dict[str, str]] = lambda _job, _asset: {}  # title to Markdown
+    show: Callable[[Job[S], Asset, str, int], Shown] | None = None  # one record, by split and index
+    caution: Callable[[Job[S], Asset], Iterator[str]] = lambda _job, _asset: iter(())  # for `status`, when stale
+
+
+@dataclass(frozen=True)
+class Shown:
+    """One record as a person reads it."""
+
+    facts: dict[str, str]
+    spans: list[tuple[str, bool]]  # text, and whether it is trained on
+
+
+@dataclass(frozen=True)
+class Check:
+    """An invariant of a built folder. `run` returns what it saw, or raises CheckFailed."""
+
+    run: Callable[[Job[Any], Asset], str]
+    blocking: bool | Callable[[Any], bool]  # the callable is given the entry's settings
+    live: bool  # depends on more than the asset's own bytes, so it also runs when the asset is reused
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @property
+    def description(self) -> str:
+        return " ".join((self.run.__doc__ or "").split())
+
+    def blocks(self, settings: Settings) -> bool:
+        return self.blocking(settings) if callable(self.blocking) else self.blocking
+
+
+def check(
+    *, blocking: bool | Callable[[Any], bool] = True, live: bool = False
+) -> Callable[[Callable[[Job[Any], Asset], str]], Check]:
+    """Make a Check, named after the function and described by its docstring."""
+    return lambda run: Check(run, blocking, live)

@@ -1,0 +1,1 @@
+"""The only package that imports Dagster. It reports what the engine does."""

@@ -1,0 +1,1 @@
+"""Token shards: one shuffled stream of ids for each split."""

@@ -1,0 +1,159 @@
+"""The token shard stage: select rows, tokenize what the cache lacks, shuffle and write."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, offsets_of, scrambled
+from corpus_assets.core.manifest import listing_sha256, write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.shards.assembly import plan_shards, write_shard
+from corpus_assets.shards.budget import fill_budget
+from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
+from corpus_assets.shards.format import CORPUS_MANIFEST, documents_path, dtype_name, write_documents
+from corpus_assets.shards.model_config import config_hash, write_model_config
+from corpus_assets.shards.settings import TokenShards
+from corpus_assets.shards.views import preview, show, write_record_audit
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import SPLITS, TRAIN, Rows
+from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
+from corpus_assets.sources.splits import SPLIT_RULE
+from corpus_assets.tokenizer.format import TokenizerInfo, read_info
+from corpus_assets.tokenizer.records import (
+    BAD_ROW,
+    LOST_BYTES,
+    SPECIAL_TOKEN,
+    Records,
+    drop_unusable,
+    encode_rows,
+    slowness_of,
+)
+
+
+def build(job: Job[TokenShards], folder: Path) -> Stats:
+    settings = job.settings
+    tokenizer = read_info(job.input(settings.tokenizer).folder)
+    write_model_config(job, folder, tokenizer)
+    rows, inputs = input_rows(job, settings.sources)
+    account = Account(rows)
+    drop_duplicates_and_leaks(account)
+    require_training_rows(account, settings.sources)
+    encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows))
+    positions, copies = _select(job, account, inputs, encoder)
+    records = encode_rows(job, rows, positions, encoder)
+    copies[~drop_unusable(account, positions, records)] = 0
+    require_training_rows(account, settings.sources)
+
+    orders = [_shuffled(rows, positions, copies, split, job.seed) for split in range(len(SPLITS))]
+    splits = _write_streams(job, folder, tokenizer, records, orders)
+    for split, order in zip(SPLITS, orders, strict=True):
+        lengths, origins = records.table["length"][order].astype(np.int64) + 1, positions[order]
+        file, row = rows.table["file"][origins], rows.table["row"][origins]
+        write_documents(documents_path(folder, split), offsets_of(lengths)[:-1], lengths, rows.files, file, row)
+
+    training = orders[TRAIN]
+    by_source = np.bincount(inputs[positions[training]], records.table["length"][training] + 1.0, len(settings.sources))
+    stats = account.write(folder) | {
+        "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
+        "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
+        "tokens": sum(entry["real_tokens"] for entry in splits.values()),
+        "dtype": tokenizer.dtype.name,
+        "splits": {
+            name: {"documents": entry["documents"], "tokens": entry["real_tokens"]} for name, entry in splits.items()
+        },
+        "source_tokens": dict(zip(settings.sources, map(int, by_source), strict=True)),
+    }
+    write_json(folder / CORPUS_MANIFEST, _corpus_manifest(job, tokenizer, account, stats) | {"splits": splits})
+    write_record_audit(folder, tokenizer)
+    return stats
+
+
+def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: RecordEncoder) -> tuple[Array, Array]:
+    """The rows to write, and how many times each."""
+    rows, kept = account.rows, account.kept
+    if not job.settings.train_tokens:
+        return np.flatnonzero(kept), np.ones(np.count_nonzero(kept), np.int32)
+
+    def count_tokens(positions: Array) -> Array:
+        table = encode_rows(job, rows, positions, encoder).table
+        return np.where(table["flags"] & (BAD_ROW | SPECIAL_TOKEN), 0, table["length"].astype(np.int64) + 1)
+
+    training = rows.table["split"] == TRAIN
+    candidates, held_out = np.flatnonzero(kept & training), np.flatnonzero(kept & ~training)
+    taken, copies = fill_budget(rows, inputs, candidates, job.settings, job.seed, count_tokens)
+    account.drop(np.setdiff1d(candidates, taken, assume_unique=True), "over_budget")
+    return np.concatenate([taken, held_out]), np.concatenate([copies, np.ones(len(held_out), np.int32)])
+
+
+def _shuffled(rows: Rows, positions: Array, copies: Array, split: int, seed: int) -> Array:
+    """A split's records in stream order, as indices into `positions`."""
+    slots = np.repeat(np.arange(len(positions)), np.where(rows.table["split"][positions] == split, copies, 0))
+    copy_number = (np.arange(len(slots)) - np.searchsorted(slots, slots)).astype(np.uint64)
+    return slots[np.argsort(scrambled(~rows.table["text_hash"][positions[slots]] + copy_number, seed), kind="stable")]  # type: ignore[no-any-return]
+
+
+def _write_streams(
+    job: Job[TokenShards], folder: Path, tokenizer: TokenizerInfo, records: Records, orders: list[Array]
+) -> dict[str, Any]:
+    context, width = job.settings.context, tokenizer.dtype.itemsize
+    plans = {
+        split: plan_shards(folder, split, records.take(order), context, job.settings.shard_tokens)
+        for split, order in zip(SPLITS, orders, strict=True)
+    }
+    shards = [shard for plan in plans.values() for shard in plan]
+    costs = [shard.tokens * width // 4 for shard in shards]
+    digests = job.workers.map(partial(write_shard, tokenizer), shards, label="writing", costs=costs)
+    hashes = {shard.path: digest for shard, digest in zip(shards, digests, strict=True)}
+    for path, digest in hashes.items():
+        job.hashed(path, digest)
+    return {
+        split: {
+            "documents": len(order),
+            "real_tokens": int(records.table["length"][order].sum(dtype=np.int64)) + len(order),
+            "blocks": sum(shard.tokens for shard in plan) // context,
+            "files": [
+                {"name": shard.path.name, "bytes": shard.tokens * width, "sha256": hashes[shard.path]} for shard in plan
+            ],
+        }
+        for (split, plan), order in zip(plans.items(), orders, strict=True)
+    }
+
+
+def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats) -> dict[str, Any]:
+    rows, settings = account.rows, job.settings
+    codes, counts = np.unique(rows.table["kind"][account.kept], return_counts=True)
+    shared = "by the recipe's weights" if settings.weights else "by size"
+    return {
+        "seed": job.seed,
+        "dtype": dtype_name(tokenizer.dtype),
+        "context": settings.context,
+        "vocab_size": tokenizer.vocab_size,
+        "eos_token_id": tokenizer.eos_id,
+        "pad_token_id": tokenizer.pad_id,
+        "tokenizer_name": tokenizer.name,
+        "tokenizer_sha256": tokenizer.sha256,
+        "source_manifest_sha256": listing_sha256({file.name: file.content.sha256 for file in rows.files}),
+        "requested_train_tokens": settings.train_tokens,
+        "sampling": f"A seeded choice of training rows from all files, shared among sources {shared}."
+        if settings.train_tokens
+        else "Every row that is no exact duplicate and no leak.",
+        "split_rule": SPLIT_RULE,
+        "packing": "Whole records, each ending in EOS, in a seeded order; only the stream's end is padded.",
+        "loss": "Every token counts, except the padding after `real_tokens`.",
+        "rows_scanned": stats["rows_read"],
+        "selected_rows": stats["rows_kept"],
+        "rows_repeated": stats["rows_repeated"],
+        "exact_duplicate_rows_removed": stats["dropped"].get("duplicate", 0),
+        "source_tokens": stats["source_tokens"],
+        "kinds": {rows.kinds[code]: count for code, count in zip(codes.tolist(), counts.tolist(), strict=True) if code},
+        "sources_with_special_tokens": sorted(
+            {file.source for file in rows.files if file.allow_special_tokens or file.content.columns.conversation}
+        ),
+    }
+
+
+STAGE = Stage(version=ENCODING_VERSION, build=build, outside=config_hash, seeded=True, preview=preview, show=show)

@@ -1,0 +1,81 @@
+"""Checks for any asset that has `sources` and a `<split>.documents.parquet` for each split."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from corpus_assets.core.arrays import Array, positions_in
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+from corpus_assets.shards.format import documents_path, origin_batches
+from corpus_assets.sources.checks import require_balance, rows_offered
+from corpus_assets.sources.format import SPLITS, TRAIN, RowFinder, Rows
+from corpus_assets.sources.selection import input_rows
+
+
+def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
+    """The sources' rows, and for each split the position among them of each document."""
+    rows, _ = input_rows(job, job.settings.sources)
+    finder = RowFinder(rows)
+    by_split = []
+    for split in SPLITS:
+        found = [finder.positions(batch) for batch in origin_batches(documents_path(asset.folder, split))]
+        positions = np.concatenate([np.empty(0, np.int64), *found])
+        if len(unknown := np.flatnonzero(positions < 0)):
+            raise CheckFailed(f"{split} document {unknown[0]} names a row that no source holds.")
+        by_split.append(positions)
+    return rows, by_split
+
+
+def _document_counts(asset: Asset) -> dict[str, int]:
+    return {split: pq.read_metadata(documents_path(asset.folder, split)).num_rows for split in SPLITS}
+
+
+@check()
+def splits_are_disjoint(job: Job[Any], asset: Asset) -> str:
+    """No text or split key is in two splits, and none that any source holds out is trained on."""
+    rows, by_split = indexed_rows(job, asset)
+    table = rows.table
+    held_out = np.concatenate([table[table["split"] != TRAIN], rows.withheld])
+    pairs = [(first, table[by_split[second]], f"in {SPLITS[second]}") for first, second in combinations(range(3), 2)]
+    for split, others, where in [*pairs, (TRAIN, held_out, "held out")]:
+        for field, what in (("text_hash", "text"), ("key_hash", "split key")):
+            found = positions_in(others[field], table[field][by_split[split]])
+            if len(shared := np.flatnonzero(found >= 0)):
+                other = others[found[shared[0]]]
+                raise CheckFailed(
+                    f"{rows.place(by_split[split][shared[0]])} is in {SPLITS[split]}, but its {what} is {where}: "
+                    f"{rows.files[other['file']].name} row {other['row']}. {len(shared):,} rows are like that."
+                )
+    return ", ".join(f"{len(positions):,} {split}" for split, positions in zip(SPLITS, by_split, strict=True)) + "."
+
+
+@check()
+def rows_balance(job: Job[Any], asset: Asset) -> str:
+    """Every row of the sources is a document, or is listed in dropped.parquet."""
+    kept = sum(_document_counts(asset).values()) - asset.manifest.stats.get("rows_repeated", 0)
+    return require_balance(asset, rows_read=rows_offered(job, job.settings.sources), rows_kept=kept)
+
+
+@check(blocking=False)
+def held_out_splits_have_rows(_job: Job[Any], asset: Asset) -> str:
+    """There is something to evaluate on."""
+    counts = _document_counts(asset)
+    if empty := [split for split, count in counts.items() if not count]:
+        raise CheckFailed(
+            f"No rows in {' or '.join(empty)}. Raise that share in a source, or give it a file of that name."
+        )
+    return f"{counts['validation']:,} validation and {counts['test']:,} test records."
+
+
+@check(blocking=False)
+def no_bytes_lost(_job: Job[Any], asset: Asset) -> str:
+    """The tokenizer has an id for every byte of the text."""
+    if count := asset.manifest.stats["rows_with_lost_bytes"]:
+        raise CheckFailed(f"{count:,} rows hold a byte that the vocabulary lacks; the tokenizer leaves it out.")
+    return "No byte was left out."

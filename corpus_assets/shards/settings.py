@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+from pydantic import Field
+
+from corpus_assets.core.settings import Positive, Settings, Weight
+from corpus_assets.sources.settings import Sources
+from corpus_assets.tokenizer.settings import TokenizerName
+
+
+class TokenShards(Settings):
+    """One stream of token ids for each split: deduplicated, leak-free and shuffled."""
+
+    stage = "corpus_assets.shards.build:STAGE"
+    checks = "corpus_assets.shards.checks:CHECKS"
+    group = "pretraining"
+
+    kind: Literal["token_shards"]
+    sources: Sources = Field(description="The sources to tokenize. Of equal rows, the earlier source's stays.")
+    tokenizer: TokenizerName = Field(description="A `tokenizer` entry.")
+    context: Positive = Field(1024, description="The window length; the stream is padded to a whole window.")
+    shard_tokens: Positive = Field(256_000_000, description="Tokens in each file, a multiple of `context`.")
+    train_tokens: Positive | None = Field(None, description="A budget for the training split, EOS included.")
+    weights: dict[str, Weight] | None = Field(None, description="Each source's share of `train_tokens`.")
+    # Pydantic keeps the name `model_config` for itself.
+    transformers_config: str | dict[str, Any] | None = Field(
+        None, alias="model_config", description="A transformers config (file, folder or mapping) to fill in."
+    )
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        if self.shard_tokens < self.context or (
+            self.shard_tokens % self.context and "shard_tokens" in self.model_fields_set
+        ):
+            nearest = max(1, round(self.shard_tokens / self.context)) * self.context
+            yield "shard_tokens", f"should be a multiple of `context` ({self.context}), such as {nearest}"
+        if self.weights is not None and not self.train_tokens:
+            yield "weights", "are shares of `train_tokens`; set that too"
+        if self.weights is not None and set(self.weights) != set(self.sources):
+            yield "weights", f"should give a share to each of `sources` and no other: {', '.join(self.sources)}"

@@ -1,0 +1,1 @@
+"""Input files, read in place, and the table of their rows."""

@@ -1,0 +1,80 @@
+"""The row account: every row that an asset reads is kept, or listed in dropped.parquet with a reason."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from corpus_assets.core.arrays import Array, strings, to_arrow
+from corpus_assets.core.stage import Stats
+from corpus_assets.sources.format import ROW_GROUP, Rows, origin_columns
+
+DROPPED = "dropped.parquet"
+
+
+class Account:
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._reasons = ["kept"]
+        self._verdict = np.zeros(len(rows), np.uint8)
+        self._matches: list[tuple[Array, Array, Array, Rows]] = []
+
+    @property
+    def kept(self) -> Array:
+        """A mask over the rows."""
+        return self._verdict == 0
+
+    def drop(self, positions: Array, reason: str, matched: Array | None = None, within: Rows | None = None) -> None:
+        """Drop rows. One that is already dropped keeps its first reason.
+
+        `matched` holds, for each, the ROW that it matched: one of `within`, by default of the same rows.
+        """
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+        new = self._verdict[positions] == 0
+        self._verdict[positions[new]] = self._reasons.index(reason)
+        if matched is not None:
+            self._matches.append(
+                (positions[new], matched["file"][new], matched["row"][new], self.rows if within is None else within)
+            )
+
+    def write(self, folder: Path) -> Stats:
+        """Write dropped.parquet and return the counts that belong in the asset's stats."""
+        dropped = np.flatnonzero(self._verdict)
+        files, matched_file, matched_row = [], np.full(len(dropped), -1, np.int32), np.zeros(len(dropped), np.int64)
+        for positions, file, row, within in self._matches:
+            at = np.searchsorted(dropped, positions)
+            matched_file[at], matched_row[at] = file + len(files), row
+            files += within.files
+        reasons = strings(self._reasons).cast(pa.string())
+
+        def table(part: slice) -> pa.Table:
+            own = self.rows.table[dropped[part]]
+            matched = origin_columns(files, matched_file[part], matched_row[part])
+            return pa.table(
+                origin_columns(self.rows.files, own["file"], own["row"])
+                | {"reason": reasons.take(to_arrow(self._verdict[dropped[part]]))}
+                | {"matched_file": matched["file"], "matched_row": matched["row"]}
+            )
+
+        with pq.ParquetWriter(folder / DROPPED, table(slice(0)).schema) as writer:
+            for start in range(0, len(dropped), ROW_GROUP):
+                writer.write_table(table(slice(start, start + ROW_GROUP)))
+        return self._counts()
+
+    def summary(self) -> str:
+        """The counts so far, for a message."""
+        counts = self._counts()
+        dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in counts["dropped"].items())
+        return f"{counts['rows_read']:,} rows read{dropped}"
+
+    def _counts(self) -> Stats:
+        counts = np.bincount(self._verdict, minlength=len(self._reasons)).tolist()
+        return {
+            "rows_read": len(self.rows),
+            "rows_kept": counts[0],
+            "dropped": {reason: count for reason, count in zip(self._reasons[1:], counts[1:], strict=True) if count},
+        }

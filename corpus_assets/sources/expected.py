@@ -1,0 +1,50 @@
+"""A source's `manifest`: the names and hashes that its files must have."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from corpus_assets.core.checks import some
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import read_json
+from corpus_assets.core.settings import Recipe
+
+
+def require_expected(recipe: Recipe, manifest: str, hashes: dict[str, str]) -> None:
+    """A name in the manifest may be relative to the manifest, to the recipe, or any ending of the file's path."""
+    expected = {os.path.normpath(name): sha256.lower() for name, sha256 in _entries(recipe, manifest)}
+    folder = recipe.resolve(manifest).parent
+    unseen, problems = set(expected), []
+    for name, sha256 in hashes.items():
+        parts = os.path.normpath(name).split("/")
+        spellings = [os.path.relpath(recipe.resolve(name), folder), *("/".join(parts[n:]) for n in range(len(parts)))]
+        listed = next((spelling for spelling in spellings if spelling in expected), None)
+        unseen.discard(listed or "")
+        if listed is None:
+            problems.append(f"{name} is not listed")
+        elif expected[listed] != sha256:
+            problems.append(f"{name} has sha256 {sha256}, not {expected[listed]}")
+    problems += [f"{name} is missing" for name in sorted(unseen)]
+    if problems:
+        raise CorpusError(f"The files do not match {manifest}: {some(problems)}. Fetch them again, or update it.")
+
+
+def _entries(recipe: Recipe, manifest: str) -> list[tuple[str, str]]:
+    path = recipe.resolve(manifest)
+    shapes = 'Give the output of `sha256sum`, or a .json file of {"name": "sha256"}.'
+    if path.suffix.lower() == ".json":
+        listing = read_json(path)
+        try:
+            listing = listing.get("files", listing) if isinstance(listing, dict) else listing
+            pairs = listing.items() if isinstance(listing, dict) else ((e.get("name") or e["path"], e) for e in listing)
+            return [(str(name), str(entry if isinstance(entry, str) else entry["sha256"])) for name, entry in pairs]
+        except (KeyError, TypeError, AttributeError):
+            raise CorpusError(f"{manifest} does not list names and sha256. {shapes}") from None
+    entries = []
+    for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
+        if match := re.fullmatch(r"([0-9a-fA-F]{64})\s+\*?(.+)", line.strip()):
+            entries.append((match[2], match[1]))
+        elif line.strip() and not line.startswith("#"):
+            raise CorpusError(f"{manifest} line {number} is not a sha256 and a name. {shapes}")
+    return entries

@@ -1,0 +1,164 @@
+"""The row table: what a source or a curation asset publishes in place of a copy of the text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from corpus_assets.core.arrays import Array, Lookup, strings, to_arrow, to_numpy
+
+SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+ROW_GROUP = 1 << 18
+
+ROW = np.dtype(
+    [
+        ("file", "<i4"),  # position in `Rows.files`
+        ("row", "<i8"),  # from 0, blank lines not counted
+        ("text_hash", "<u8"),  # with the next, XXH3-128 of the document or conversation
+        ("text_hash_low", "<u8"),
+        ("key_hash", "<u8"),  # the first 8 bytes of the SHA-256 of the normalised split key
+        ("bytes", "<u4"),
+        ("kind", "<u4"),  # a key of `Rows.kinds`, or 0
+        ("split", "u1"),
+    ]
+)
+
+
+class Columns(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The name in one file of each column that is read."""
+
+    text: str | None = None
+    messages: str | None = None
+    prompt: str | None = None
+    input: str | None = None
+    think: str | None = None
+    answer: str | None = None
+    system: str | None = None
+    tools: str | None = None
+    split_by: str | None = None
+    kind: str | None = None
+
+    def by_role(self) -> dict[str, str]:
+        return {role: name for role, name in msgspec.structs.asdict(self).items() if name is not None}
+
+    @property
+    def conversation(self) -> bool:
+        return self.text is None
+
+
+class Content(msgspec.Struct, frozen=True):
+    """All that decides which rows a file gives."""
+
+    sha256: str
+    format: str
+    compression: str | None
+    encoding: str
+    columns: Columns
+
+
+class SourceFile(msgspec.Struct):
+    source: str
+    name: str  # as the recipe spells it
+    bytes: int
+    content: Content
+    pieces: list[tuple[int, int, int]]  # start and stop, in the format's own unit, and the rows between them
+    allow_special_tokens: bool
+    max_bad_rows: int  # what is left of the source's allowance
+
+
+class _Index(msgspec.Struct):
+    files: list[SourceFile]
+    kinds: dict[int, str]
+
+
+@dataclass
+class Rows:
+    files: list[SourceFile]
+    table: Array  # of ROW
+    withheld: Array  # of ROW: held-out rows that were dropped, whose text and key still bar training
+    kinds: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def narrowed(self, keep: Array) -> Rows:
+        """Only the rows where the mask `keep` is true."""
+        withheld = np.concatenate([self.withheld, self.table[~keep & (self.table["split"] != TRAIN)]])
+        return replace(self, table=self.table[keep], withheld=withheld)
+
+    def place(self, position: int) -> str:
+        """Where a row is, for a message."""
+        row = self.table[position]
+        return f"{self.files[row['file']].name} row {row['row']}"
+
+
+def write_rows(folder: Path, rows: Rows) -> None:
+    (folder / "files.json").write_bytes(msgspec.json.encode(_Index(rows.files, rows.kinds)) + b"\n")
+    for name, table in (("rows", rows.table), ("withheld", rows.withheld)):
+        schema = pa.schema([(field, pa.from_numpy_dtype(ROW[field])) for field in ROW.names or ()])
+        with pq.ParquetWriter(folder / f"{name}.parquet", schema, use_dictionary=False, compression="zstd") as writer:
+            for start in range(0, len(table), ROW_GROUP):
+                part = table[start : start + ROW_GROUP]
+                writer.write_table(pa.table([to_arrow(part[field]) for field in schema.names], schema=schema))
+
+
+def read_files(folder: Path) -> list[SourceFile]:
+    return _read_index(folder).files
+
+
+def read_rows(folder: Path) -> Rows:
+    index = _read_index(folder)
+    return Rows(
+        index.files, _read_table(folder / "rows.parquet"), _read_table(folder / "withheld.parquet"), index.kinds
+    )
+
+
+def _read_index(folder: Path) -> _Index:
+    return msgspec.json.decode((folder / "files.json").read_bytes(), type=_Index)
+
+
+def _read_table(path: Path) -> Array:
+    with pq.ParquetFile(path) as file:
+        table = np.empty(file.metadata.num_rows, ROW)
+        start = 0
+        for batch in file.iter_batches(ROW_GROUP):
+            for field in ROW.names or ():
+                table[field][start : start + len(batch)] = to_numpy(batch[field])
+            start += len(batch)
+    return table
+
+
+def origin_columns(files: Sequence[SourceFile], file: Array, row: Array) -> dict[str, pa.Array]:
+    """The `source`, `file` and `row` columns that trace rows back to the input. A file of -1 gives nulls."""
+    numbers = to_arrow(file, valid=file >= 0)
+    return {
+        "source": strings([entry.source for entry in files]).cast(pa.string()).take(numbers),
+        "file": strings([entry.name for entry in files]).cast(pa.string()).take(numbers),
+        "row": to_arrow(row, valid=file >= 0),
+    }
+
+
+class RowFinder:
+    """The inverse of `origin_columns`."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._numbers = {(entry.source, entry.name): number for number, entry in enumerate(rows.files)}
+        self._lookup = Lookup((rows.table["file"].astype(np.int64) << 40) + rows.table["row"])
+
+    def positions(self, origins: pa.RecordBatch) -> Array:
+        """Where each `source`, `file` and `row` stands in the rows; -1 where it does not."""
+        source, name = (origins[column].dictionary_encode() for column in ("source", "file"))
+        sources, names = source.dictionary.to_pylist(), name.dictionary.to_pylist()
+        codes = to_numpy(source.indices).astype(np.int64) * len(names) + to_numpy(name.indices)
+        pairs, inverse = np.unique(codes, return_inverse=True)
+        files = [
+            self._numbers.get((sources[pair // len(names)], names[pair % len(names)]), -1) for pair in pairs.tolist()
+        ]
+        return self._lookup.positions((np.array(files, np.int64)[inverse] << 40) + to_numpy(origins["row"]))

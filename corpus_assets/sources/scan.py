@@ -1,0 +1,131 @@
+"""The workers' half of a source: survey a file, then hash and classify the rows of each piece."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+import xxhash
+
+from corpus_assets.core.arrays import Array, slices, string_buffers, to_numpy
+from corpus_assets.core.cache import Cache
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.sources.columns import ColumnsMissing, choose_columns
+from corpus_assets.sources.files import Handle
+from corpus_assets.sources.format import Columns, Content
+from corpus_assets.sources.formats import format_of, reader_of
+from corpus_assets.sources.formats.base import MAX_ROW_BYTES, Input
+from corpus_assets.sources.reading import Batch, Piece, blank, read_batches, text_column
+from corpus_assets.sources.settings import Source
+from corpus_assets.sources.splits import hash_keys
+
+KEPT, EMPTY, BAD = range(3)
+MAX_KINDS = 256  # a column with more labels than this is not a kind
+PROBLEMS_KEPT = 5
+SCANNED = np.dtype(
+    [
+        ("text_hash", "<u8"),
+        ("text_hash_low", "<u8"),
+        ("key_hash", "<u8"),
+        ("bytes", "<u4"),
+        ("kind", "<u4"),
+        ("bucket", "<u2"),
+        ("verdict", "u1"),
+    ]
+)
+
+
+class Summary(msgspec.Struct):
+    rows: int = 0
+    lines: int = 0
+    repaired: int = 0
+    problems: list[tuple[int, int | None, str]] = []  # row and line, from the piece's start, and why
+    kinds: dict[int, str] = {}
+
+
+@dataclass(frozen=True)
+class Scan:
+    rows: Array  # of SCANNED
+    summary: Summary
+
+
+def survey(settings: Source, task: tuple[Handle, str]) -> list[Piece]:
+    """A file's pieces. One without rows has a single empty range."""
+    handle, sha256 = task
+    declared = format_of(handle.name)
+    if declared is None:
+        raise CorpusError(f"The format of {handle.name} is unknown.")
+    format_name, compression = declared
+    reader, source = reader_of(format_name), Input(handle, compression, settings.encoding)
+    missing = None
+    for names in reader.column_names(source):
+        try:
+            columns = choose_columns(names, settings, handle.name)
+        except ColumnsMissing as error:
+            missing = error
+            continue
+        content = Content(sha256, format_name, compression, settings.encoding, columns)
+        return [Piece(handle, content, start, stop) for start, stop in reader.ranges(source)]
+    if missing:
+        raise missing
+    return [Piece(handle, Content(sha256, format_name, compression, settings.encoding, Columns(text="text")), 0, 0)]
+
+
+def scan(cache: Cache, piece: Piece) -> Summary:
+    """Put the piece's rows in the cache, unless they are there."""
+    if found := cached_scan(cache, piece):
+        return found.summary
+    summary = Summary()
+    with cache.create(piece.key) as entry:
+        for batch in read_batches(piece, with_keys=True) if piece.start != piece.stop else ():
+            entry.write(_classify(batch, piece.content.columns, summary))
+        entry.meta = summary
+    return summary
+
+
+def cached_scan(cache: Cache, piece: Piece) -> Scan | None:
+    entry = cache.get(piece.key)
+    return entry and Scan(np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Summary))
+
+
+def _classify(batch: Batch, columns: Columns, summary: Summary) -> Array:
+    block = batch.block
+    rows = np.zeros(block.size, SCANNED)
+    offsets, data = string_buffers(batch.texts)
+    sizes = np.diff(offsets)
+    empty = blank(batch.texts)
+    for position in np.flatnonzero(sizes > MAX_ROW_BYTES).tolist():
+        block.problems[position] = f"the row is over the limit of {MAX_ROW_BYTES:,} bytes"
+    keys = batch.texts if batch.keys is None else batch.keys
+    if columns.split_by:
+        keys = text_column(block, columns.split_by, any_scalar=True)
+        for position in np.flatnonzero(blank(keys) & ~empty).tolist():
+            block.problems.setdefault(position, f"the `split_by` column `{columns.split_by}` has no value")
+    seed = int(columns.conversation)  # a document that spells a conversation's JSON is not that conversation
+    hashes = np.frombuffer(b"".join([xxhash.xxh3_128_digest(text, seed) for text in slices(offsets, data)]), ">u8")
+    rows["text_hash"], rows["text_hash_low"], rows["bytes"] = hashes[::2], hashes[1::2], sizes
+    rows["key_hash"], rows["bucket"] = hash_keys(keys)
+    rows["verdict"][empty] = EMPTY
+    for position in sorted(block.problems):
+        rows["verdict"][position] = BAD
+        if len(summary.problems) < PROBLEMS_KEPT:
+            line = None if block.lines is None else summary.lines + int(block.lines[position])
+            summary.problems.append((summary.rows + position, line, block.problems[position]))
+    if columns.kind:
+        rows["kind"] = _kind_codes(batch, columns.kind, summary.kinds)
+    summary.rows += block.size
+    summary.lines += block.line_count
+    summary.repaired += block.repaired
+    return rows
+
+
+def _kind_codes(batch: Batch, column: str, kinds: dict[int, str]) -> Array:
+    labels = text_column(batch.block, column, any_scalar=True).dictionary_encode()
+    codes = []
+    for label in labels.dictionary.to_pylist():
+        code = xxhash.xxh32_intdigest(label.encode()) | 1 if label else 0
+        if code and len(kinds) < MAX_KINDS:
+            kinds[code] = label[:100]
+        codes.append(code if code in kinds else 0)
+    return np.array(codes, np.uint32)[to_numpy(labels.indices)]  # type: ignore[no-any-return]

@@ -1,0 +1,105 @@
+"""Joining the rows of several inputs, with no text twice and no held-out text in training."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, groups, owners, positions_in, scrambled
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import TEST, TRAIN, VALIDATION, Rows, SourceFile, read_rows
+
+SPOT_BYTES = 400_000
+SPOT_PIECES = 3
+
+
+def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
+    """The rows of these inputs in order, and for each row the position of its input in `names`."""
+    parts = [read_rows(job.input(name).folder) for name in names]
+    numbers: dict[tuple[str, str], int] = {}
+    files: list[SourceFile] = []
+    for part in parts:
+        for entry in part.files:
+            if numbers.setdefault((entry.source, entry.name), len(files)) == len(files):
+                files.append(entry)
+        renumbered = np.array([numbers[entry.source, entry.name] for entry in part.files], np.int32)
+        for table in (part.table, part.withheld):
+            table["file"] = renumbered[table["file"]]
+    rows = Rows(
+        files,
+        parts[0].table if len(parts) == 1 else np.concatenate([part.table for part in parts]),
+        np.concatenate([part.withheld for part in parts]),
+        {code: label for part in parts for code, label in part.kinds.items()},
+    )
+    return rows, np.repeat(np.arange(len(parts), dtype=np.uint16), [len(part) for part in parts])
+
+
+def drop_duplicates_and_leaks(account: Account) -> None:
+    """Of equal rows a test copy stays, else a validation copy, else the first."""
+    rows = account.rows
+    duplicates, originals = _duplicates(rows.table)
+    account.drop(duplicates, "duplicate", rows.table[originals])
+    drop_leaks(account)
+
+
+def drop_leaks(account: Account) -> None:
+    """Drop each row whose text or key is held out further: in test for validation, in either for training."""
+    table = account.rows.table
+    held_out = np.concatenate([table[table["split"] != TRAIN], account.rows.withheld])
+    for split, barred in ((TRAIN, held_out), (VALIDATION, held_out[held_out["split"] == TEST])):
+        candidates = np.flatnonzero(table["split"] == split)
+        for field in ("key_hash", "text_hash"):
+            found = positions_in(barred[field], table[field][candidates])
+            account.drop(candidates[found >= 0], "leak", barred[found[found >= 0]])
+
+
+def require_training_rows(account: Account, names: Sequence[str]) -> None:
+    if not np.any(account.kept & (account.rows.table["split"] == TRAIN)):
+        raise CorpusError(
+            f"No training rows are left in {', '.join(names)} ({account.summary()}). "
+            "Add data, or check the sources' `split`, `validation` and `test`, and their files' names."
+        )
+
+
+def _duplicates(table: Array) -> tuple[Array, Array]:
+    """The positions of the copies that go, and of the row that stays for each."""
+    hashes = np.sort(table["text_hash"])
+    repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+    suspects = np.flatnonzero(positions_in(repeated, table["text_hash"]) >= 0)
+    high, low = table["text_hash"][suspects], table["text_hash_low"][suspects]
+    order = np.lexsort((TEST - table["split"][suspects], low, high))  # stable, so input order breaks ties
+    suspects, high, low = suspects[order], high[order], low[order]
+    leads = np.ones(len(suspects), bool)
+    leads[1:] = (high[1:] != high[:-1]) | (low[1:] != low[:-1])
+    return suspects[~leads], suspects[leads][np.cumsum(leads) - 1][~leads]
+
+
+def spot_sample(rows: Rows, candidates: Array, seed: int, count: int = 128) -> Array:
+    """Seeded positions for a check to reread: from a few pieces of every source, and little text in all."""
+    table = rows.table
+    chosen = [np.empty(0, np.int64)]
+    sources = {name: number for number, name in enumerate(dict.fromkeys(file.source for file in rows.files))}
+    source_of = np.array([sources[file.source] for file in rows.files], np.int32)
+    for _, members in groups(source_of[table["file"][candidates]]):
+        pool = candidates[members]
+        pool = pool[np.argsort(scrambled(table["text_hash"][pool], seed), kind="stable")]
+        sizes = table["bytes"][pool]
+        pool = pool[sizes <= max(SPOT_BYTES // 8, sizes.min())]
+        # Reading a piece costs the same for one row as for many, so the rest come from where the first lie.
+        near = np.zeros(len(pool), bool)
+        for first in table[pool[:SPOT_PIECES]]:
+            ends = np.cumsum([0, *(size for _, _, size in rows.files[first["file"]].pieces)])
+            piece = owners(ends, first["row"])
+            same_file = np.flatnonzero(table["file"][pool] == first["file"])
+            near[same_file[owners(ends, table["row"][pool[same_file]]) == piece]] = True
+        pool = (pool if len(pool) <= count // len(sources) and sizes.sum() <= SPOT_BYTES else pool[near])[
+            : max(1, count // len(sources))
+        ]
+        within = np.cumsum(table["bytes"][pool], dtype=np.int64) <= SPOT_BYTES // len(sources)
+        within[0] = True
+        chosen.append(pool[within])
+    return np.concatenate(chosen)

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from corpus_assets.core.settings import Count, OneOrMore, Refers, Settings, Share
+
+ROW_KINDS = ("source", "near_dedup", "decontaminate")
+Sources = Annotated[OneOrMore, Refers(*ROW_KINDS)]
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is no text encoding; try utf-8, utf-16, cp1252 or gb18030") from None
+    return codecs.lookup(name).name.removesuffix("-sig")
+
+
+class Source(Settings):
+    """The rows of some files: each hashed, given a split and accounted for."""
+
+    stage = "corpus_assets.sources.build:STAGE"
+    checks = "corpus_assets.sources.checks:CHECKS"
+    group = "sources"
+    reads_files = True
+
+    kind: Literal["source"]
+    files: OneOrMore = Field(description="A path, folder, glob or URL, or a list of them.")
+    text: str | None = Field(None, description="The column that holds a document.")
+    messages: str | None = Field(None, description="The column that holds a conversation.")
+    prompt: str | None = Field(None, description="The column that holds the user's turn.")
+    think: str | None = Field(None, description="The column that holds the reasoning before `answer`.")
+    answer: str | None = Field(None, description="The column that holds the assistant's turn.")
+    split_by: str | None = Field(None, description="Rows with equal values in this column share a split.")
+    validation: Share = Field(0.005, description="The share of split keys held out for validation.")
+    test: Share = Field(0.005, description="The share of split keys held out for test.")
+    split: Literal["train", "validation", "test"] | None = Field(None, description="Put every row in this split.")
+    encoding: Annotated[str, AfterValidator(_text_encoding)] = Field("utf-8", description="The files' text encoding.")
+    max_bad_rows: Count = Field(0, description="How many unreadable rows to drop and list before failing.")
+    allow_special_tokens: bool = Field(False, description="Encode special tokens' spellings as those tokens.")
+    manifest: str | None = Field(None, description="A `sha256sum` listing that the files must match.")
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        shapes = [field for field in ("text", "messages", "prompt") if getattr(self, field)]
+        if len(shapes) > 1:
+            yield shapes[1], f"cannot go with `{shapes[0]}`; keep one of `text`, `messages` and `prompt`"
+        if self.prompt and not self.answer:
+            yield "prompt", "needs `answer` beside it; name that column too"
+        for field in ("answer", "think"):
+            if getattr(self, field) and not self.prompt:
+                yield field, "needs `prompt` beside it; name that column too"
+        if self.validation + self.test > 1:
+            yield "validation", "and `test` add up to more than 1; they are shares, so 0.01 is 1%"
+        for field in ("validation", "test"):
+            if self.split and field in self.model_fields_set:
+                yield field, "has no effect beside `split`; remove one of them"

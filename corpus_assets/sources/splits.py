@@ -1,0 +1,96 @@
+"""The split rule: a row's split follows from its own key, so it never moves when other rows come or go."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpus_assets.core.arrays import Array, compress, offsets_of, string_buffers, strings, to_arrow, to_numpy
+from corpus_assets.sources.format import TEST, TRAIN, VALIDATION
+
+SPLIT_RULE = (
+    "A row's key (its split_by value, else its first user turn, else its text) is NFKC-normalised, casefolded and "
+    "whitespace-collapsed; its SHA-256 modulo 1000 picks the split, unless the source or the file's name sets one."
+)
+_HELD_OUT_NAME = re.compile(r"(test|validation|valid|val|dev|eval)([-_]?\d+(-of-\d+(-[0-9a-f]+)?)?)?", re.IGNORECASE)
+_WORD_WEIGHTS = np.array([pow(2, 32 * word, 1000) for word in reversed(range(8))], np.uint64)
+_SPACE = 32
+
+
+def split_from_name(parts: Sequence[str]) -> int | None:
+    """The split that a file's own name, or that of a folder above it, declares."""
+    for part in reversed(parts):
+        if match := _HELD_OUT_NAME.fullmatch(part.split(".")[0]):
+            return TEST if match[1].lower() == "test" else VALIDATION
+    return None
+
+
+def assign_splits(key_hash: Array, bucket: Array, validation: float, test: float) -> Array:
+    def below(share: Fraction) -> Array:
+        whole, rest = divmod(share * 1000, 1)
+        # `key_hash` is the digest's top, so within a bucket it orders rows as the whole digest does.
+        return (bucket < whole) | ((bucket == whole) & (key_hash < int(rest * 2**64)))  # type: ignore[no-any-return]
+
+    first = Fraction(str(validation))
+    splits = np.where(below(first + Fraction(str(test))), TEST, TRAIN).astype(np.uint8)
+    splits[below(first)] = VALIDATION
+    return splits
+
+
+def hash_keys(keys: pa.LargeStringArray) -> tuple[Array, Array]:
+    """The first 8 bytes of each normalised key's SHA-256, and the whole digest modulo 1000."""
+    starts, stops, data = _normalised(keys)
+    view, sha256 = data.data, hashlib.sha256
+    digests = b"".join([sha256(view[a:b]).digest() for a, b in zip(starts.tolist(), stops.tolist(), strict=True)])
+    words = np.frombuffer(digests, ">u4").reshape(-1, 8)
+    return np.frombuffer(digests, ">u8")[::4].astype(np.uint64), (words @ _WORD_WEIGHTS % 1000).astype(np.uint16)
+
+
+def _normalised(keys: pa.LargeStringArray) -> tuple[Array, Array, Array]:
+    """`" ".join(NFKC(key).casefold().split())` of every key, as byte ranges, at ten times Python's speed."""
+    offsets, data = string_buffers(_fold_non_ascii(keys))
+    if not len(data):
+        return offsets[:-1], offsets[1:], data
+    blank = (data - 9 < 5) | (data - 28 < 5)  # uint8 wraps: 9 to 13 and 28 to 32, as in str.split
+    keep = ~blank
+    keep[1:] |= ~blank[:-1]
+    keep[0] = True
+    text = compress(data, keep)
+    text = text | ((text - 65 < 26).view(np.uint8) * np.uint8(32))
+    text = np.maximum(text, compress(blank.view(np.uint8), keep) * np.uint8(_SPACE))
+    bounds = _count_before(keep, offsets)
+    starts, stops = bounds[:-1], bounds[1:]
+    starts = starts + ((starts < stops) & (text[np.minimum(starts, len(text) - 1)] == _SPACE))
+    return starts, stops - ((starts < stops) & (text[stops - 1] == _SPACE)), text
+
+
+def _count_before(mask: Array, positions: Array) -> Array:
+    """`mask[:position].sum()` for each position, without a running sum as long as the mask."""
+    bits = np.packbits(mask, bitorder="little")
+    words = np.concatenate([bits, np.zeros(8 - len(bits) % 8, np.uint8)]).view("<u8")
+    below = (np.uint64(1) << (positions & 63).astype(np.uint64)) - np.uint64(1)
+    counts: Array = offsets_of(np.bitwise_count(words))[positions >> 6] + np.bitwise_count(
+        words[positions >> 6] & below
+    )
+    return counts
+
+
+def _fold_non_ascii(keys: pa.LargeStringArray) -> pa.LargeStringArray:
+    plain = to_numpy(pc.string_is_ascii(keys))
+    if plain.all():
+        return keys
+    others = to_arrow(~plain)
+    folded = []
+    for key in keys.filter(others).to_pylist():
+        key = unicodedata.normalize("NFKC", key).casefold()
+        for space in "\x85\u1680\u2028\u2029":  # the only whitespace outside ASCII that NFKC leaves
+            key = key.replace(space, " ")
+        folded.append(key)
+    return pc.replace_with_mask(keys, others, strings(folded))

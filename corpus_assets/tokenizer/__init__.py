@@ -1,0 +1,1 @@
+"""Tokenizers: training, reuse, and encoding that is fast and exact."""

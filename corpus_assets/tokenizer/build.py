@@ -1,0 +1,153 @@
+"""The tokenizer stage."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from corpus_assets.core.checks import damage
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import Asset, read_json, write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import TRAIN
+from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.selection import spot_sample
+from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
+from corpus_assets.tokenizer.pretrained import load_pretrained, local_files
+from corpus_assets.tokenizer.reference import load_reference
+from corpus_assets.tokenizer.round_trips import HELD_OUT_CHARS, HELD_OUT_ROWS, failed_round_trips, round_trip_cases
+from corpus_assets.tokenizer.settings import BOS, EOS, PAD, Tokenizer
+from corpus_assets.tokenizer.support import Unsupported, plan_for
+
+VOCABULARY_SETTINGS = ("train_on", "vocab_size", "sample_bytes", "special_tokens")
+_SAMPLE_KEYS = ("sample_rows_by_file", "sample_utf8_bytes_by_file", "sample_inputs", "sample_seed", "held_out_cases")
+
+
+def outside(job: Job[Tokenizer]) -> dict[str, str]:
+    paths = {path.name: path for path in local_files(job)}
+    if name := job.settings.chat_template:
+        if not job.recipe.resolve(name).is_file():
+            raise CorpusError(f"`chat_template: {name}` is no file. Paths are relative to the recipe file.")
+        paths[name] = job.recipe.resolve(name)
+    return dict(zip(paths, job.digests.of_all(list(paths.values())), strict=True))
+
+
+def build(job: Job[Tokenizer], folder: Path) -> Stats:
+    from corpus_assets.tokenizer.template import ChatTemplate, default_template
+
+    settings = job.settings
+    context: int | None
+    if settings.pretrained:
+        found = load_pretrained(job)
+        tokenizer_json, named, template, context = (
+            found.tokenizer_json,
+            found.named_tokens,
+            found.template,
+            found.context,
+        )
+        sample: dict[str, Any] = {"sample_rows_by_file": {}, "sample_utf8_bytes_by_file": {}, "held_out_cases": []}
+    else:
+        tokenizer_json, sample = _kept_vocabulary(job) or _train(job)
+        named, template, context = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}, None, settings.context
+    if settings.chat_template:
+        try:
+            template = job.recipe.resolve(settings.chat_template).read_text("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise CorpusError(f"{settings.chat_template} is not UTF-8 ({error}). Save it as UTF-8.") from error
+        ChatTemplate(template, named, origin=settings.chat_template)  # a syntax error is reported now
+    write_tokenizer(folder, tokenizer_json, named, template or default_template(), context)
+    audit = _audit(job, tokenizer_json, named, sample) | {"context": context}
+    write_json(folder / AUDIT, audit)
+    try:
+        plan_for(tokenizer_json, match_special=False)
+        engine = "gigatoken"
+    except Unsupported as reason:
+        engine = "tokenizers"
+        job.observer.note(f"Text will be encoded by `tokenizers`, exact but far slower than gigatoken, as {reason}.")
+    return {
+        "vocab_size": audit["vocab_size"],
+        "sample_rows": sum(sample["sample_rows_by_file"].values()),
+        "sample_bytes": sum(sample["sample_utf8_bytes_by_file"].values()),
+        "engine": engine,
+    }
+
+
+def _kept_vocabulary(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]] | None:
+    """Checkpoints depend on a vocabulary, so a new template or a damaged folder must not retrain it."""
+    wanted, published = job.settings.as_json(), job.store.published(job.name)
+    for asset in [] if job.retrain else [*([published] if published else []), *job.store.kept_versions(job.name)]:
+        settings = asset.manifest.fingerprint.settings
+        if all(settings.get(key) == wanted[key] for key in VOCABULARY_SETTINGS) and not damage(job, asset):
+            audit = read_json(asset.folder / AUDIT)
+            job.observer.note("The vocabulary that was trained earlier is kept. `build --retrain` trains a new one.")
+            return (asset.folder / TOKENIZER_JSON).read_bytes(), {key: audit[key] for key in _SAMPLE_KEYS}
+    return None
+
+
+def _train(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]]:
+    from corpus_assets.tokenizer.sample import draw_sample, training_rows
+    from corpus_assets.tokenizer.training import Training, train
+
+    account = training_rows(job)
+    with job.store.staging() as scratch:
+        sample = draw_sample(job, account, scratch)
+        size = sum(sample.bytes_by_file.values())
+        task = Training(sample.paths, job.settings.vocab_size, job.settings.all_special_tokens)
+        [(tokenizer_json, trainer)] = job.workers.map(train, [task], label="training", costs=[size * 2])
+    job.work[f"bytes_trained_by_{trainer}"] += size
+    return tokenizer_json, {
+        "sample_rows_by_file": sample.rows_by_file,
+        "sample_utf8_bytes_by_file": sample.bytes_by_file,
+        "sample_inputs": job.input_hashes,
+        "sample_seed": job.seed,
+        "held_out_cases": _held_out_cases(job, account),
+    }
+
+
+def _held_out_cases(job: Job[Tokenizer], account: Account) -> list[str]:
+    positions = spot_sample(account.rows, np.flatnonzero(account.rows.table["split"] != TRAIN), job.seed, HELD_OUT_ROWS)
+    return [text[:HELD_OUT_CHARS] for text in read_texts(job, account.rows, positions)]
+
+
+def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sample: dict[str, Any]) -> dict[str, Any]:
+    backend, config = load_reference(tokenizer_json), msgspec.json.decode(tokenizer_json)
+    cases = round_trip_cases(sample["held_out_cases"])
+    specials = {
+        token.content: [number] for number, token in sorted(backend.get_added_tokens_decoder().items()) if token.special
+    }
+    ids = {key: backend.token_to_id(token) for key, token in named.items()}
+    vocab = config["model"]["vocab"]
+    largest = max(
+        [max(vocab.values()) if isinstance(vocab, dict) else len(vocab) - 1, *backend.get_added_tokens_decoder()]
+    )
+    has_unknown = config["model"].get("unk_token") is not None or config["model"].get("unk_id") is not None
+    trained = not job.settings.pretrained
+    return {
+        "name_or_path": job.settings.pretrained or job.name,
+        "algorithm": "byte-level BPE" if trained else type(backend.model).__name__,
+        "normalizer": (config.get("normalizer") or {}).get("type"),
+        "vocab_size": largest + 1,
+        "special_token_ids": specials,
+        # GPT-2 calls its EOS the unknown token too, though it can encode everything.
+        "named_token_ids": {key: number for key, number in ids.items() if has_unknown or key != "unk_token"},
+        "no_unknown_token": not has_unknown,
+        "training_split_only": trained,
+        "round_trip_cases_passed": len(cases) - len(failed_round_trips(backend, cases)),
+        "tokenizer_sha256": hashlib.sha256(tokenizer_json).hexdigest(),
+        **sample,
+    }
+
+
+def caution(job: Job[Tokenizer], asset: Asset) -> Iterator[str]:
+    before, after = asset.manifest.fingerprint.settings, job.settings.as_json()
+    if any(before.get(key) != after.get(key) for key in (*VOCABULARY_SETTINGS, "pretrained", "revision")):
+        yield f"ids will change; the present tokenizer stays in {job.store.kept / job.name}"
+
+
+STAGE = Stage(version=1, build=build, outside=outside, frozen=True, caution=caution)

@@ -1,0 +1,94 @@
+"""Text to ids: gigatoken where it is exact, `tokenizers` for the rest."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from corpus_assets.core.arrays import Array, string_buffers, to_arrow
+from corpus_assets.tokenizer.encoded import Encoded
+from corpus_assets.tokenizer.format import TokenizerInfo
+from corpus_assets.tokenizer.reference import TooLong, load_reference, reference_ids
+from corpus_assets.tokenizer.support import Unsupported, plan_for
+
+if TYPE_CHECKING:
+    from corpus_assets.tokenizer.fast import FastEngine
+
+
+class AddedToken(msgspec.Struct):
+    id: int
+    content: str
+    special: bool
+    single_word: bool
+    lstrip: bool
+    rstrip: bool
+    normalized: bool
+
+
+class _AddedTokens(msgspec.Struct):
+    added_tokens: list[AddedToken] = []
+
+
+class Encoder:
+    """With `match_special`, a special token's spelling becomes that token; otherwise it stays text."""
+
+    def __init__(self, tokenizer_json: bytes, *, match_special: bool = False, fast: bool = True) -> None:
+        self.tokenizer_json = tokenizer_json
+        self._match_special = match_special
+        self._may_be_fast = fast
+
+    @cached_property
+    def reference(self) -> Tokenizer:
+        return load_reference(self.tokenizer_json, match_special=self._match_special)
+
+    @cached_property
+    def special_tokens(self) -> list[AddedToken]:
+        added = msgspec.json.decode(self.tokenizer_json, type=_AddedTokens).added_tokens
+        return [token for token in added if token.special]
+
+    @cached_property
+    def _fast(self) -> FastEngine | None:
+        if not self._may_be_fast:
+            return None
+        from corpus_assets.tokenizer.fast import FastEngine  # awkward takes 0.2 s to import
+
+        try:
+            return FastEngine(plan_for(self.tokenizer_json, match_special=self._match_special))
+        except Unsupported:
+            return None
+
+    def encode(self, texts: pa.LargeStringArray, work: Counter[str]) -> tuple[Encoded, Array]:
+        """The ids, and a mask of the rows in which the tokenizer has silently dropped a byte that it has no id for."""
+        sizes = np.diff(string_buffers(texts)[0])
+        if self._fast is None or not sizes.any():
+            encoded = Encoded(np.empty(0, np.uint32), np.zeros(len(texts) + 1, np.int64))
+            redo, lossy = sizes > 0, np.zeros(len(texts), bool)
+        else:
+            encoded, redo, lossy = self._fast.encode(texts)
+        if len(rows := np.flatnonzero(redo)):
+            try:
+                encoded = encoded.replacing(rows, reference_ids(self.reference, texts.take(to_arrow(rows)).to_pylist()))
+            except TooLong as error:
+                raise TooLong(int(rows[error.row])) from None
+        count_engines(work, gigatoken=int(sizes[~redo].sum()), tokenizers=int(sizes[redo].sum()))
+        return encoded, lossy
+
+
+def count_engines(work: Counter[str], *, gigatoken: int = 0, tokenizers: int = 0) -> None:
+    work.update(bytes_tokenized=gigatoken + tokenizers, bytes_by_gigatoken=gigatoken, bytes_by_tokenizers=tokenizers)
+
+
+def encoder_of(info: TokenizerInfo, *, match_special: bool = False, fast: bool = True) -> Encoder:
+    """One for each process, as loading takes a tenth of a second and gigatoken gets faster with use."""
+    return _loaded(info, match_special, fast)
+
+
+@lru_cache(maxsize=4)
+def _loaded(info: TokenizerInfo, match_special: bool, fast: bool) -> Encoder:
+    return Encoder(info.path.read_bytes(), match_special=match_special, fast=fast)

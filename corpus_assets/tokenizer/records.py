@@ -1,0 +1,178 @@
+"""Tokenized rows, cached by content, and copied from the cache into output files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from corpus_assets.core.arrays import Array, groups
+from corpus_assets.core.cache import Cache, cache_key, mapped
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import Rows
+from corpus_assets.sources.reading import Part, parts_of, read_part
+from corpus_assets.tokenizer.reference import MAX_UNCUT_CHARS, TooLong
+
+SPECIAL_TOKEN, BAD_ROW, LOST_BYTES = 1, 2, 4  # flags; an encoder may use higher bits for its own
+REFERENCE_SLOWNESS = 50
+CHAT_SLOWNESS = 5
+RECORD = np.dtype([("chunk", "<i4"), ("start", "<i8"), ("length", "<u4"), ("flags", "<u2")])
+_STORED = np.dtype([("index", "<u4"), ("start", "<i8"), ("length", "<u4"), ("flags", "<u2")])
+
+
+@dataclass
+class EncodedRows:
+    items: Array  # of the encoder's dtype
+    starts: Array
+    lengths: Array
+    flags: Array
+    problems: dict[int, str] = field(default_factory=dict)  # why each BAD_ROW is one
+
+
+class RowEncoder(Protocol):
+    """Turns rows into records. It is sent to workers."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    @property
+    def slowness(self) -> int:
+        """About how many times slower than gigatoken on plain text."""
+
+    def key(self, *, conversation: bool) -> object:
+        """All that its results depend on."""
+
+    def encode(
+        self, texts: pa.LargeStringArray, work: Counter[str], *, conversation: bool, allow_special_tokens: bool
+    ) -> EncodedRows: ...
+
+
+@dataclass
+class Records:
+    """Where in the cache each row's items are. A slice of it can be sent to workers."""
+
+    paths: list[str]
+    table: Array  # of RECORD
+    problems: dict[int, str] = field(default_factory=dict)
+
+    def take(self, selection: Array | slice) -> Records:
+        return Records(self.paths, self.table[selection])
+
+    def copy_into(self, out: Array, destinations: Array) -> None:
+        """Write each record's items at its destination, leaving out what falls outside `out`."""
+        begins = np.clip(destinations, 0, len(out))
+        sizes = np.clip(destinations + self.table["length"], 0, len(out)) - begins
+        sources = self.table["start"] + (begins - destinations)
+        target, width = out.view(np.uint8).data, out.itemsize
+        for chunk, members in groups(self.table["chunk"]):
+            members = members[sizes[members] > 0]
+            data = mapped(self.paths[chunk])
+            spans = ((values[members] * width).tolist() for values in (begins, sources, sizes))
+            for begin, source, size in zip(*spans, strict=True):
+                target[begin : begin + size] = data[source : source + size]
+
+
+@dataclass(frozen=True)
+class _Task:
+    key: str
+    part: Part
+    allow_special_tokens: bool
+
+
+def slowness_of(job: Job[Any], tokenizer: str, rows: Rows) -> int:
+    """What `RowEncoder.slowness` is for these rows under the named tokenizer."""
+    if job.input(tokenizer).manifest.stats["engine"] != "gigatoken":
+        return REFERENCE_SLOWNESS
+    return CHAT_SLOWNESS if any(file.content.columns.conversation for file in rows.files) else 1
+
+
+def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder) -> Records:
+    """A record for each position. Only rows that the cache lacks are read and tokenized."""
+    parts = parts_of(job, rows, positions)
+    tasks: dict[str, _Task] = {}
+    keys = []
+    for part, _, _ in parts:
+        allow = rows.files[part.file].allow_special_tokens
+        key = cache_key(part.piece.key, allow, encoder.key(conversation=part.piece.content.columns.conversation))
+        if twin := tasks.get(key):  # two files with the same bytes share one entry
+            part = replace(part, indices=np.union1d(part.indices, twin.part.indices))
+        tasks[key] = _Task(key, part, allow)
+        keys.append(key)
+    cache = job.cache("tokens", tasks)
+    costs = [
+        task.part.bytes // 30 if cache.path(key).exists() else task.part.bytes * encoder.slowness
+        for key, task in tasks.items()
+    ]
+    results = job.workers.map(
+        partial(_encode_part, cache, encoder), list(tasks.values()), label="tokenizing", costs=costs
+    )
+    records = Records([str(cache.path(key)) for key in tasks], np.zeros(len(positions), RECORD))
+    chunks = {key: number for number, key in enumerate(tasks)}
+    for key, (part, slots, inverse) in zip(keys, parts, strict=True):
+        stored, problems, _ = results[chunks[key]]
+        found = stored[np.searchsorted(stored["index"], part.indices)][inverse]
+        records.table["chunk"][slots] = chunks[key]
+        for name in ("start", "length", "flags"):
+            records.table[name][slots] = found[name]
+        for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
+            records.problems[int(slots[at])] = problems[int(found["index"][at])]
+    for _, _, work in results:
+        job.work.update(work)
+    return records
+
+
+def drop_unusable(account: Account, positions: Array, records: Records) -> Array:
+    """Drop the rows that the encoder flagged, within each source's `max_bad_rows`. Returns a mask of the rest."""
+    rows, flags = account.rows, records.table["flags"]
+    bad: Counter[str] = Counter()
+    for slot in sorted(records.problems, key=lambda slot: positions[slot]):
+        file = rows.files[rows.table["file"][positions[slot]]]
+        bad[file.source] += 1
+        if bad[file.source] > file.max_bad_rows:
+            raise CorpusError(
+                f"{rows.place(positions[slot])}: {records.problems[slot]}. {len(records.problems):,} rows fail. "
+                f"Mend them, use another `chat_template`, or raise `max_bad_rows` on {file.source} to drop and list them."
+            )
+    account.drop(positions[flags & BAD_ROW != 0], "bad_row")
+    account.drop(positions[flags & SPECIAL_TOKEN != 0], "special_token")
+    return flags & (BAD_ROW | SPECIAL_TOKEN) == 0  # type: ignore[no-any-return]
+
+
+def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], Counter[str]]:
+    old = cache.get(task.key)
+    stored = [np.frombuffer(old.meta["stored"], _STORED) if old else np.empty(0, _STORED)]
+    problems: dict[int, str] = old.meta["problems"] if old else {}
+    work: Counter[str] = Counter()
+    missing = task.part.indices[~np.isin(task.part.indices, stored[0]["index"])] if old else task.part.indices
+    if not len(missing):
+        return stored[0], problems, work
+    conversation = task.part.piece.content.columns.conversation
+    with cache.create(task.key) as entry:
+        if old:
+            entry.write(old.payload)
+        for indices, texts in read_part(replace(task.part, indices=missing)):
+            try:
+                batch = encoder.encode(
+                    texts, work, conversation=conversation, allow_special_tokens=task.allow_special_tokens
+                )
+            except TooLong as error:
+                raise CorpusError(
+                    f"{task.part.piece.handle.name} has a row of {len(texts[error.row].as_py()):,} characters in which this "
+                    f"tokenizer finds no word boundary for {MAX_UNCUT_CHARS:,}, the limit. Cut the row into several."
+                ) from None
+            added = np.empty(len(indices), _STORED)
+            added["index"], added["length"], added["flags"] = indices, batch.lengths, batch.flags
+            added["start"] = batch.starts + entry.size // encoder.dtype.itemsize
+            stored.append(added)
+            problems |= {int(indices[row]): reason for row, reason in batch.problems.items()}
+            entry.write(batch.items)
+        table = np.concatenate(stored)
+        table = table[np.argsort(table["index"], kind="stable")]
+        entry.meta = {"stored": table.tobytes(), "problems": problems}
+    return table, problems, work
