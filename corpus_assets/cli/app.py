@@ -9,6 +9,7 @@ import typer
 from corpus_assets import __version__
 from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.markdown import printable
+from corpus_assets.core.process import tune_process
 
 app = typer.Typer(
     help="Build verified training corpora from one recipe file.",
@@ -94,7 +95,19 @@ def show(
     run_show(loaded, name, split, index)
 
 
+@app.command()
+def init(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Your data: files or folders.")],
+    recipe: Annotated[Path, typer.Option(help="The recipe file to write.")] = Path("recipe.yaml"),
+) -> None:
+    """Look at your files, and write a commented recipe that builds them."""
+    from corpus_assets.cli.init import run_init
+
+    run_init(paths, recipe)
+
+
 def main() -> None:
+    tune_process()
     try:
         app(prog_name="corpus-assets")
     except (CorpusError, OSError) as error:

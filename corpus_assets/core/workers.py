@@ -17,6 +17,7 @@ from typing import TypeVar
 import psutil
 
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.process import tune_process
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -136,7 +137,8 @@ def _import(module: str) -> None:
 
 def _prepare_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and stops us
-    os.environ.update(TOKENIZERS_PARALLELISM="false", OPENBLAS_NUM_THREADS="1")  # a core each
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a core each
+    tune_process()
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,9 +53,6 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
     """The files behind an entry. Observing them makes the entry show as unsynced when their bytes have changed."""
     settings = recipe.assets[name]
 
-    @dg.observable_source_asset(
-        key=files_key(name), group_name=settings.group, description=f"The files that {name} reads, by content."
-    )
     def observe(context: dg.OpExecutionContext) -> dg.ObserveResult:
         try:
             hashes = stage_of(settings).outside(Engine(recipe, LogObserver(context.log)).job(name))
@@ -62,7 +60,11 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
             raise dg.Failure(printable(str(error))) from None
         return dg.ObserveResult(data_version=dg.DataVersion(listing_sha256(hashes)), metadata={"files": len(hashes)})
 
-    return observe
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        description = f"The files that {name} reads, by content."
+        return dg.observable_source_asset(key=files_key(name), group_name=settings.group, description=description)(
+            observe
+        )
 
 
 def entry_asset(recipe: Recipe, name: str) -> dg.AssetsDefinition:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array, offsets_of, owners
+from corpus_assets.core.writer import HashingWriter
 from corpus_assets.shards.format import shard_name
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import Records
@@ -39,20 +40,18 @@ def plan_shards(folder: Path, split: str, records: Records, context: int, shard_
 
 def write_shard(tokenizer: TokenizerInfo, shard: Shard) -> str:
     """Returns the file's sha256."""
-    buffer = np.empty(min(BLOCK_TOKENS, shard.tokens), tokenizer.dtype)
-    digest = hashlib.sha256()
-    with open(shard.path, "wb") as file:
-        for start in range(0, shard.tokens, len(buffer)):
-            block = buffer[: shard.tokens - start]
+    buffers = cycle(np.empty((2, min(BLOCK_TOKENS, shard.tokens)), tokenizer.dtype))
+    with HashingWriter(shard.path) as file:
+        for start in range(0, shard.tokens, BLOCK_TOKENS):
+            block = next(buffers)[: shard.tokens - start]
             first, last = _touching(shard.offsets, start, start + len(block))
             offsets = shard.offsets[first : last + 1] - start
             shard.records.take(slice(first, last)).copy_into(block, offsets[:-1])
             ends = offsets[1:]
             block[ends[ends <= len(block)] - 1] = tokenizer.eos_id
             block[max(0, offsets[-1]) :] = tokenizer.pad_id
-            digest.update(block.data)
             file.write(block.data)
-    return digest.hexdigest()
+    return file.sha256
 
 
 def _touching(offsets: Array, start: int, stop: int) -> tuple[int, int]:

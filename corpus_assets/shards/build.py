@@ -93,7 +93,7 @@ def _shuffled(rows: Rows, positions: Array, copies: Array, split: int, seed: int
     """A split's records in stream order, as indices into `positions`."""
     slots = np.repeat(np.arange(len(positions)), np.where(rows.table["split"][positions] == split, copies, 0))
     copy_number = (np.arange(len(slots)) - np.searchsorted(slots, slots)).astype(np.uint64)
-    return slots[np.argsort(scrambled(~rows.table["text_hash"][positions[slots]] + copy_number, seed), kind="stable")]  # type: ignore[no-any-return]
+    return slots[np.argsort(scrambled(~rows.table["text_hash"][positions[slots]] + copy_number, seed), kind="stable")]
 
 
 def _write_streams(

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.core.stage import Stats
-from corpus_assets.sources.format import ROW_GROUP, Rows, origin_columns
+from corpus_assets.sources.format import ROW_GROUP, Rows, SourceFile, origin_columns
 
 DROPPED = "dropped.parquet"
 
@@ -44,7 +44,8 @@ class Account:
     def write(self, folder: Path) -> Stats:
         """Write dropped.parquet and return the counts that belong in the asset's stats."""
         dropped = np.flatnonzero(self._verdict)
-        files, matched_file, matched_row = [], np.full(len(dropped), -1, np.int32), np.zeros(len(dropped), np.int64)
+        files: list[SourceFile] = []
+        matched_file, matched_row = np.full(len(dropped), -1, np.int32), np.zeros(len(dropped), np.int64)
         for positions, file, row, within in self._matches:
             at = np.searchsorted(dropped, positions)
             matched_file[at], matched_row[at] = file + len(files), row

@@ -153,7 +153,7 @@ def text_column(block: Block, name: str, *, any_scalar: bool = False) -> pa.Larg
 
 
 def blank(texts: pa.LargeStringArray) -> Array:
-    return to_numpy(pc.utf8_is_space(texts)) | (np.diff(string_buffers(texts)[0]) == 0)  # type: ignore[no-any-return]
+    return to_numpy(pc.utf8_is_space(texts)) | (np.diff(string_buffers(texts)[0]) == 0)
 
 
 def _as_strings(column: pa.Array) -> pa.LargeStringArray | None:

@@ -86,7 +86,7 @@ def scan(cache: Cache, piece: Piece) -> Summary:
 
 def cached_scan(cache: Cache, piece: Piece) -> Scan | None:
     entry = cache.get(piece.key)
-    return entry and Scan(np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Summary))
+    return Scan(np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Summary)) if entry else None
 
 
 def _classify(batch: Batch, columns: Columns, summary: Summary) -> Array:
@@ -128,4 +128,4 @@ def _kind_codes(batch: Batch, column: str, kinds: dict[int, str]) -> Array:
         if code and len(kinds) < MAX_KINDS:
             kinds[code] = label[:100]
         codes.append(code if code in kinds else 0)
-    return np.array(codes, np.uint32)[to_numpy(labels.indices)]  # type: ignore[no-any-return]
+    return np.array(codes, np.uint32)[to_numpy(labels.indices)]

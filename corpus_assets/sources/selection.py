@@ -13,7 +13,7 @@ from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import TEST, TRAIN, VALIDATION, Rows, SourceFile, read_rows
 
-SPOT_BYTES = 400_000
+SPOT_BYTES = 200_000
 SPOT_PIECES = 3
 
 

@@ -12,7 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import Array, compress, offsets_of, string_buffers, strings, to_arrow, to_numpy
+from corpus_assets.core.arrays import (
+    Array,
+    compress,
+    offsets_of,
+    string_buffers,
+    strings,
+    strings_from,
+    to_arrow,
+    to_numpy,
+)
 from corpus_assets.sources.format import TEST, TRAIN, VALIDATION
 
 SPLIT_RULE = (
@@ -22,6 +31,8 @@ SPLIT_RULE = (
 _HELD_OUT_NAME = re.compile(r"(test|validation|valid|val|dev|eval)([-_]?\d+(-of-\d+(-[0-9a-f]+)?)?)?", re.IGNORECASE)
 _WORD_WEIGHTS = np.array([pow(2, 32 * word, 1000) for word in reversed(range(8))], np.uint64)
 _SPACE = 32
+_STRETCH = 256
+_CACHED_BYTES = 1 << 16
 
 
 def split_from_name(parts: Sequence[str]) -> int | None:
@@ -36,7 +47,7 @@ def assign_splits(key_hash: Array, bucket: Array, validation: float, test: float
     def below(share: Fraction) -> Array:
         whole, rest = divmod(share * 1000, 1)
         # `key_hash` is the digest's top, so within a bucket it orders rows as the whole digest does.
-        return (bucket < whole) | ((bucket == whole) & (key_hash < int(rest * 2**64)))  # type: ignore[no-any-return]
+        return (bucket < whole) | ((bucket == whole) & (key_hash < int(rest * 2**64)))
 
     first = Fraction(str(validation))
     splits = np.where(below(first + Fraction(str(test))), TEST, TRAIN).astype(np.uint8)
@@ -55,16 +66,14 @@ def hash_keys(keys: pa.LargeStringArray) -> tuple[Array, Array]:
 
 def _normalised(keys: pa.LargeStringArray) -> tuple[Array, Array, Array]:
     """`" ".join(NFKC(key).casefold().split())` of every key, as byte ranges, at ten times Python's speed."""
-    offsets, data = string_buffers(_fold_non_ascii(keys))
+    offsets, data = _fold_non_ascii(*string_buffers(keys))
     if not len(data):
         return offsets[:-1], offsets[1:], data
-    blank = (data - 9 < 5) | (data - 28 < 5)  # uint8 wraps: 9 to 13 and 28 to 32, as in str.split
-    keep = ~blank
-    keep[1:] |= ~blank[:-1]
+    text = _fold_ascii(data)
+    keep = text != _SPACE
+    keep[1:] |= keep[:-1].copy()
     keep[0] = True
-    text = compress(data, keep)
-    text = text | ((text - 65 < 26).view(np.uint8) * np.uint8(32))
-    text = np.maximum(text, compress(blank.view(np.uint8), keep) * np.uint8(_SPACE))
+    text = compress(text, keep)
     bounds = _count_before(keep, offsets)
     starts, stops = bounds[:-1], bounds[1:]
     starts = starts + ((starts < stops) & (text[np.minimum(starts, len(text) - 1)] == _SPACE))
@@ -82,15 +91,36 @@ def _count_before(mask: Array, positions: Array) -> Array:
     return counts
 
 
-def _fold_non_ascii(keys: pa.LargeStringArray) -> pa.LargeStringArray:
-    plain = to_numpy(pc.string_is_ascii(keys))
-    if plain.all():
-        return keys
-    others = to_arrow(~plain)
+def _fold_ascii(data: Array) -> Array:
+    """Capitals to small letters, and what `str.split` takes for whitespace (9 to 13, 28 to 32) to spaces."""
+    folded = np.empty_like(data)
+    for start in range(0, len(data), _CACHED_BYTES):
+        part = data[start : start + _CACHED_BYTES]
+        lifted = (part - 65 < 26).view(np.uint8)  # uint8 wraps, so one comparison tests a range
+        lifted *= np.uint8(32)
+        lifted |= part
+        blank = part - 9 < 5
+        blank |= part - 28 < 4
+        np.maximum(lifted, blank.view(np.uint8) * np.uint8(_SPACE), out=folded[start : start + _CACHED_BYTES])
+    return folded
+
+
+def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
+    """NFKC and casefold, of only those stretches that are not ASCII.
+
+    No character combines with an ASCII one after it, so text can be cut before any ASCII byte.
+    """
+    if data.max(initial=0) < 128:
+        return offsets, data
+    starts = np.arange(0, len(data), _STRETCH)
+    cuts = np.union1d(offsets, starts[data[starts] < 128])
+    stretches = strings_from(cuts, data)
+    foreign = to_arrow(~to_numpy(pc.string_is_ascii(stretches)))
     folded = []
-    for key in keys.filter(others).to_pylist():
-        key = unicodedata.normalize("NFKC", key).casefold()
+    for stretch in stretches.filter(foreign).to_pylist():
+        stretch = unicodedata.normalize("NFKC", stretch).casefold()
         for space in "\x85\u1680\u2028\u2029":  # the only whitespace outside ASCII that NFKC leaves
-            key = key.replace(space, " ")
-        folded.append(key)
-    return pc.replace_with_mask(keys, others, strings(folded))
+            stretch = stretch.replace(space, " ")
+        folded.append(stretch)
+    new_cuts, new_data = string_buffers(pc.replace_with_mask(stretches, foreign, strings(folded)))
+    return new_cuts[np.searchsorted(cuts, offsets)], new_data

@@ -116,7 +116,7 @@ def _held_out_cases(job: Job[Tokenizer], account: Account) -> list[str]:
 
 
 def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sample: dict[str, Any]) -> dict[str, Any]:
-    backend, config = load_reference(tokenizer_json), msgspec.json.decode(tokenizer_json)
+    backend, config = load_reference(tokenizer_json, False), msgspec.json.decode(tokenizer_json)
     cases = round_trip_cases(sample["held_out_cases"])
     specials = {
         token.content: [number] for number, token in sorted(backend.get_added_tokens_decoder().items()) if token.special

@@ -39,7 +39,7 @@ class ChatEncoder:
     def encode(
         self, texts: pa.LargeStringArray, work: Counter[str], *, allow_special_tokens: bool
     ) -> tuple[Encoded, Array, Array, dict[int, str]]:
-        """The ids, masks of the rows that lost a byte and that hold a forged control id, and why the template refused some."""
+        """The ids, masks of the rows that lost a byte and that hold a forged control id, and the refused rows."""
         rendered, guarded, problems = [], {}, {}
         for row, text in enumerate(slices(*string_buffers(texts))):
             conversation = msgspec.json.decode(text)
@@ -85,7 +85,7 @@ class ChatEncoder:
 
     @cached_property
     def _aliased(self) -> tuple[Tokenizer, Array]:
-        tokenizer = load_reference(self.encoder.tokenizer_json)
+        tokenizer = load_reference.__wrapped__(self.encoder.tokenizer_json, False)
         tokenizer.add_tokens(
             [
                 AddedToken(self._alias(number), lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)

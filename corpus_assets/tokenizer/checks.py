@@ -14,7 +14,7 @@ from corpus_assets.tokenizer.settings import Tokenizer
 def round_trips(_job: Job[Tokenizer], asset: Asset) -> str:
     """Decoding gives back spacing, accents, emoji, code, LaTeX, chat markup and held-out rows unchanged."""
     cases = round_trip_cases(read_json(asset.folder / AUDIT)["held_out_cases"])
-    if failed := failed_round_trips(load_reference((asset.folder / TOKENIZER_JSON).read_bytes()), cases):
+    if failed := failed_round_trips(load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False), cases):
         raise CheckFailed(f"{len(failed)} of {len(cases)} texts come back changed, such as {failed[0][:60]!r}.")
     return f"{len(cases)} texts come back unchanged."
 

@@ -45,7 +45,7 @@ class Encoder:
 
     @cached_property
     def reference(self) -> Tokenizer:
-        return load_reference(self.tokenizer_json, match_special=self._match_special)
+        return load_reference(self.tokenizer_json, self._match_special)
 
     @cached_property
     def special_tokens(self) -> list[AddedToken]:

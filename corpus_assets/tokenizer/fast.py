@@ -61,7 +61,7 @@ class FastEngine:
         return encoded, doubtful | lossy, lossy
 
     def _inspect(self, offsets: Array, data: Array, doubtful: Array) -> Array:
-        """Mark the rows with a character that the engines disagree on. Returns where numerals outside ASCII start and end."""
+        """Mark rows with a character that the engines disagree on. Returns the ends of numerals outside ASCII."""
         if data.max(initial=0) > 127:
             code_points = non_ascii(data)
             flags = self._probe.flags(code_points)
@@ -109,7 +109,7 @@ def _digit_cuts(offsets: Array, data: Array, numerics: Array) -> Array:
     maybe_space = data.view(np.int8) <= 32  # bytes above 127 too
     after_spaces = np.flatnonzero((data[2:] - 48 < 10) & maybe_space[1:-1] & maybe_space[:-2]) + 2
     cuts = np.sort(np.concatenate([offsets, after_spaces, numerics]))
-    return cuts[np.append(True, cuts[1:] != cuts[:-1])]  # type: ignore[no-any-return]
+    return cuts[np.append(True, cuts[1:] != cuts[:-1])]
 
 
 def _awkward_strings(offsets: Array, data: Array) -> Any:

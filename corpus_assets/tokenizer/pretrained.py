@@ -112,12 +112,12 @@ def _convert(folder: Path, name: str, config: dict[str, Any]) -> bytes:
 def _named_tokens(
     job: Job[Tokenizer], backend: Backend, config: dict[str, Any], model: dict[str, Any]
 ) -> dict[str, str]:
-    named = {}
+    named: dict[str, str] = {}
     for key in ("bos_token", "eos_token", "pad_token"):
         number = model.get(f"{key}_id")
         number = number[0] if isinstance(number, list) and number else number
         if isinstance(number, int) and number in backend.get_added_tokens_decoder():
-            named[key] = backend.id_to_token(number)
+            named[key] = str(backend.id_to_token(number))
     unknown = getattr(backend.model, "unk_token", None) or (
         "<unk>" if backend.token_to_id("<unk>") is not None else None
     )

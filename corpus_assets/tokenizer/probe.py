@@ -14,10 +14,9 @@ from typing import Any
 import msgspec
 import numpy as np
 from gigatoken.gigatoken_rs import load_hf_json
-from tokenizers import normalizers, pre_tokenizers
+from tokenizers import Tokenizer, normalizers, pre_tokenizers
 
 from corpus_assets.core.arrays import Array, compress
-from corpus_assets.tokenizer.reference import load_reference
 
 KNOWN, DIFFERS, NUMERIC = 1, 2, 4
 _TRIAL = "aa{0}AA{0}AA{0}aa{0}11{0}!!{0}  {0}'s'{0}aa"
@@ -46,7 +45,7 @@ class Probe:
         vocab = {token: number for number, token in enumerate([*characters, *map("".join, merges)])}
         model = {"type": "BPE", "vocab": vocab, "merges": merges}
         trial = msgspec.json.encode({"added_tokens": [], "pre_tokenizer": pre_tokenizer, "model": model})
-        self._reference, self._fast = load_reference(trial), load_hf_json(trial)
+        self._reference, self._fast = Tokenizer.from_buffer(trial), load_hf_json(trial)
 
     def flags(self, code_points: Array) -> Array:
         flags: Array = self._flags[code_points]

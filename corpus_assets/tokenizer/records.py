@@ -137,11 +137,11 @@ def drop_unusable(account: Account, positions: Array, records: Records) -> Array
         if bad[file.source] > file.max_bad_rows:
             raise CorpusError(
                 f"{rows.place(positions[slot])}: {records.problems[slot]}. {len(records.problems):,} rows fail. "
-                f"Mend them, use another `chat_template`, or raise `max_bad_rows` on {file.source} to drop and list them."
+                f"Mend them, use another `chat_template`, or raise `max_bad_rows` on {file.source} to drop them."
             )
     account.drop(positions[flags & BAD_ROW != 0], "bad_row")
     account.drop(positions[flags & SPECIAL_TOKEN != 0], "special_token")
-    return flags & (BAD_ROW | SPECIAL_TOKEN) == 0  # type: ignore[no-any-return]
+    return flags & (BAD_ROW | SPECIAL_TOKEN) == 0
 
 
 def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], Counter[str]]:
@@ -163,8 +163,8 @@ def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array,
                 )
             except TooLong as error:
                 raise CorpusError(
-                    f"{task.part.piece.handle.name} has a row of {len(texts[error.row].as_py()):,} characters in which this "
-                    f"tokenizer finds no word boundary for {MAX_UNCUT_CHARS:,}, the limit. Cut the row into several."
+                    f"{task.part.piece.handle.name} has a row that starts {texts[error.row].as_py()[:30]!r} where the "
+                    f"tokenizer finds no word boundary for {MAX_UNCUT_CHARS:,} characters, the limit. Cut it up."
                 ) from None
             added = np.empty(len(indices), _STORED)
             added["index"], added["length"], added["flags"] = indices, batch.lengths, batch.flags

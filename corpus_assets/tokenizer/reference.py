@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -26,7 +27,9 @@ class TooLong(CorpusError):
         self.row = row
 
 
-def load_reference(tokenizer_json: bytes, *, match_special: bool = False) -> Tokenizer:
+@lru_cache(maxsize=2)
+def load_reference(tokenizer_json: bytes, match_special: bool) -> Tokenizer:
+    """Shared between callers, so copy it before changing it."""
     tokenizer = Tokenizer.from_buffer(tokenizer_json)
     tokenizer.no_truncation()
     tokenizer.no_padding()

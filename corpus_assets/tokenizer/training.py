@@ -95,7 +95,7 @@ def _last_is_frequent(merges: Merges, sample: list[Path]) -> bool:
     seen = 0
     for path in sample:
         ids = tokenizer.encode_batch(BytesSource(path.read_bytes(), SEPARATOR), parallel=False).layout.content.data
-        seen += np.count_nonzero(ids == 255 + len(merges))
+        seen += int(np.count_nonzero(ids == 255 + len(merges)))
         if seen >= MIN_FREQUENCY:
             return True
     return False

@@ -1,0 +1,103 @@
+"""What every benchmark shares: timing whole processes, and the rows of the result table."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_mb: float  # the largest sum of Pss_Anon over the process tree
+    stdout: str
+
+    @property
+    def assets(self) -> dict[str, Any]:
+        """What a `--json` command printed."""
+        return dict(json.loads(self.stdout)["assets"])
+
+
+@dataclass(frozen=True)
+class Row:
+    job: str
+    ours: str
+    peer: str
+    result: str
+    target: str
+    met: bool | None  # None where there is no target
+
+
+@dataclass(frozen=True)
+class Bench:
+    corpus: Path  # prose/, code/, chat/ and short/, each with part-*.jsonl and part-*.parquet
+    work: Path  # an empty folder, removed afterwards
+    repeats: int
+
+    def recipe(self, name: str, top: dict[str, Any] | None = None, **assets: dict[str, Any]) -> Path:
+        """Writes work/<name>/recipe.yaml, whose output is work/<name>/build."""
+        path = self.work / name / "recipe.yaml"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(yaml.safe_dump({**(top or {}), "assets": assets}, sort_keys=False))
+        return path
+
+    def alternate(self, *sides: Callable[[], Run]) -> list[Run]:
+        """Runs the sides in turn, so that they meet the same noise, and gives each one's median run."""
+        rounds = [[side() for side in sides] for _ in range(self.repeats)]
+        medians = []
+        for runs in zip(*rounds, strict=True):
+            seconds = statistics.median_high(run.seconds for run in runs)
+            medians.append(Run(seconds, max(run.peak_mb for run in runs), runs[0].stdout))
+        return medians
+
+
+def build(recipe: Path, *assets: str, cold: bool = True) -> Run:
+    """The whole `corpus-assets build` process; when `cold`, from an empty output folder."""
+    if cold:
+        shutil.rmtree(recipe.parent / "build", ignore_errors=True)
+    return python("-m", "corpus_assets", "build", recipe, *assets, "--json")
+
+
+def python(*arguments: object) -> Run:
+    return timed([sys.executable, *arguments])
+
+
+def timed(command: Sequence[object]) -> Run:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=errors, stdin=subprocess.DEVNULL)
+        finished, samples = threading.Event(), [0.0]
+        watcher = threading.Thread(target=_watch_memory, args=(psutil.Process(process.pid), finished, samples))
+        watcher.start()
+        status = process.wait()
+        seconds = time.perf_counter() - started
+        finished.set()
+        watcher.join()
+        if status:
+            errors.seek(0)
+            raise RuntimeError(f"{command} failed:\n{errors.read()[-3000:]}")
+        out.seek(0)
+        return Run(seconds, max(samples), out.read())
+
+
+def _watch_memory(process: psutil.Process, finished: threading.Event, samples: list[float]) -> None:
+    while not finished.wait(0.25):
+        with suppress(psutil.Error, OSError, IndexError):
+            rollups = [
+                Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in [process, *process.children(True)]
+            ]
+            samples.append(sum(int(text.split("Pss_Anon:")[1].split()[0]) for text in rollups if text) * 1024 / 1e6)

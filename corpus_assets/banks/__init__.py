@@ -1,0 +1,1 @@
+"""Feature banks: one vector for every distinct text."""

@@ -1,0 +1,1 @@
+"""Assets that narrow a row table: near-duplicate removal and decontamination."""

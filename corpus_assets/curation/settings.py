@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import Field
+
+from corpus_assets.core.settings import Positive, Settings, Share
+from corpus_assets.sources.settings import Sources
+
+
+class NearDedup(Settings):
+    """Its sources' rows, without near-duplicates."""
+
+    stage = "corpus_assets.curation.near_dedup:STAGE"
+    checks = "corpus_assets.curation.checks:NEAR_DEDUP"
+    group = "curation"
+
+    kind: Literal["near_dedup"]
+    sources: Sources = Field(description="The sources. Of similar rows, the earlier source's stays.")
+    threshold: Share = Field(0.8, description="The Jaccard similarity from which rows are duplicates.")
+
+
+class Decontaminate(Settings):
+    """Its sources' rows, without those that overlap a benchmark."""
+
+    stage = "corpus_assets.curation.decontaminate:STAGE"
+    checks = "corpus_assets.curation.checks:DECONTAMINATE"
+    group = "curation"
+
+    kind: Literal["decontaminate"]
+    sources: Sources = Field(description="The sources to clean.")
+    against: Sources = Field(description="The benchmarks.")
+    ngram: Positive = Field(13, description="How many words in a row make a match.")

@@ -1,0 +1,1 @@
+"""Token assets in the layouts that trainers read."""

@@ -1,0 +1,1 @@
+"""RL rollout dumps, joined into tables."""

@@ -1,0 +1,1 @@
+"""SFT packs: conversations with loss masks, packed into records."""

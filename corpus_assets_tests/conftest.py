@@ -1,0 +1,19 @@
+import pytest
+from hypothesis import settings
+
+from corpus_assets_tests.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_outside_dagster_home():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("DAGSTER_HOME", raising=False)
+        yield
