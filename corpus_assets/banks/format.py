@@ -1,0 +1,163 @@
+"""The layout of a feature bank: its one writer and its one reader."""
+
+from __future__ import annotations
+
+import binascii
+import json
+import os
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import msgspec
+import numpy as np
+
+from corpus_assets.banks.keys import KEY, joined
+from corpus_assets.core.errors import CorpusError
+
+if TYPE_CHECKING:
+    from corpus_assets.core.arrays import Array
+
+FEATURES, INDEX, TEXTS = "features.f16.npy", "index.json", "texts.jsonl"
+LENGTHS, BANK_MANIFEST = "lengths.i32", "manifest.json"
+IMPORT_RECORD = "imported.json"  # all that the folder of an `imported_bank` holds
+BANK_VERSION = 2
+DTYPE = "float16_memmap"
+HALF, LENGTH = np.dtype("<f2"), np.dtype("<i4")
+BOM = b"\xef\xbb\xbf"
+BLOCK_BYTES = 1 << 20
+
+
+class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
+    format_version: int
+    train_sha256: str | None  # null in a bank of `sources`
+    eval_sha256: str | None
+    model_path: str
+    max_key_tokens: int
+    hidden_size: int
+    text_count: int
+    encoded_rows: int
+    complete: bool
+    dtype: str
+    bank: str
+    index: str
+    texts: str
+    # Banks made elsewhere lack the rest.
+    encoder_fingerprint: str | None = None
+    precision: str | None = None
+    pooling: str | None = None
+    # For each bank that went into a merged one, its bytes of train.jsonl and of eval.jsonl.
+    episode_parts: list[tuple[int, int]] | None = None
+
+
+def complete_manifest(rows: int, **fields: Any) -> dict[str, Any]:
+    names = {"dtype": DTYPE, "bank": FEATURES, "index": INDEX, "texts": TEXTS}
+    counts = {"text_count": rows, "encoded_rows": rows, "complete": True}
+    return msgspec.to_builtins(BankManifest(format_version=BANK_VERSION, **(names | counts | fields)))
+
+
+def read_bank_manifest(file: BinaryIO, place: Path) -> BankManifest:
+    try:
+        manifest = msgspec.json.decode(file.read().removeprefix(BOM), type=BankManifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise CorpusError(f"{place} is not a feature bank's manifest: {error}. Mend or restore it.") from error
+    if (manifest.format_version, manifest.dtype) != (BANK_VERSION, DTYPE):
+        raise CorpusError(
+            f"{place} has format_version {manifest.format_version} and dtype {manifest.dtype!r}; "
+            f"only {BANK_VERSION} and {DTYPE!r} can be read. Encode its texts again with `feature_bank`."
+        )
+    if not manifest.complete:
+        raise CorpusError(f"{place} says that the bank is not complete. Finish encoding it first.")
+    for name in (manifest.bank, manifest.index, manifest.texts):
+        if name != os.path.basename(name) or name in ("", ".", ".."):
+            raise CorpusError(f"{place} names {name!r}, which is not a file beside it. Give the bare file name.")
+    return manifest
+
+
+def features_header(rows: int, hidden: int) -> bytes:
+    header = BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": HALF.str, "fortran_order": False, "shape": (rows, hidden)})
+    return header.getvalue()
+
+
+def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:
+    npy = np.lib.format
+    try:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(file)
+    except Exception as error:  # the header is parsed as Python, which fails in many ways
+        raise CorpusError(f"{place} is not a .npy file ({error}). Restore it.") from error
+    if dtype != HALF or len(shape) != 2 or fortran or min(shape) < 1:
+        raise CorpusError(f"{place} holds {dtype} of shape {shape}. A bank is float16, rows × hidden, in C order.")
+    size, expected = os.fstat(file.fileno()).st_size, file.tell() + shape[0] * shape[1] * HALF.itemsize
+    if size != expected:
+        raise CorpusError(f"{place} has {size:,} bytes, but its {shape[0]:,} rows need {expected:,}. Restore it.")
+    return np.memmap(file, HALF, "r", file.tell(), shape)
+
+
+def row_peaks(rows: Array) -> Array:
+    """The bits of each row's largest magnitude: 0 in a zero row, and from NOT_FINITE up with an infinity or NaN."""
+    return (rows.view(np.uint16) & 0x7FFF).max(axis=1)
+
+
+NOT_FINITE = 0x7C00
+
+
+def index_blocks(keys: Array) -> Iterator[bytes]:
+    """index.json for keys in row order. Entries whose numbers have as many digits are laid out as one matrix."""
+    yield b"{"
+    start = 0
+    while start < len(keys):
+        digits = len(str(start))
+        stop = min(len(keys), 10**digits, start + BLOCK_BYTES // 50)
+        entries = np.tile(np.frombuffer(b',"' + b"k" * 40 + b'":' + b"0" * digits, np.uint8), (stop - start, 1))
+        entries[:, 2:42] = np.frombuffer(binascii.hexlify(keys[start:stop].tobytes()), np.uint8).reshape(-1, 40)
+        entries[:, 44:] += (np.arange(start, stop)[:, None] // 10 ** np.arange(digits)[::-1] % 10).astype(np.uint8)
+        yield entries.tobytes()[start == 0 :]
+        start = stop
+    yield b"}\n"
+
+
+def read_index(file: BinaryIO, place: Path) -> Array:
+    """The keys in row order. No key or number holds a comma, so the object is parsed a block at a time."""
+    keys, rows = [], []
+    text = file.read(BLOCK_BYTES).removeprefix(BOM)
+    try:
+        while text:
+            more = file.read(BLOCK_BYTES)
+            block, _, rest = text.rpartition(b",") if more else (text, b"", b"")
+            entries = msgspec.json.decode(block + b"}" if more else block, type=dict[str, int])
+            spelled = "".join(entries)
+            if set(map(len, entries)) - {40} or spelled != spelled.lower():
+                raise ValueError("a key is not a SHA-1 in lower-case hex")
+            keys.append(np.frombuffer(binascii.unhexlify(spelled), KEY))
+            rows.append(np.fromiter(entries.values(), np.int64, len(entries)))
+            text = more and b"{" + rest + more
+    except (ValueError, OverflowError) as error:
+        raise CorpusError(f"{place} is not one JSON object of keys to row numbers: {error}. Restore it.") from error
+    found, numbers = joined(keys), np.concatenate([np.empty(0, np.int64), *rows])
+    if np.array_equal(numbers, np.arange(len(numbers))):
+        return found
+    order = np.argsort(numbers)
+    if len(wrong := np.flatnonzero(numbers[order] != np.arange(len(numbers)))):
+        raise CorpusError(f"{place} does not name each row once: it goes wrong at row {wrong[0]}. Restore it.")
+    return found[order]
+
+
+def text_lines(texts: Sequence[str]) -> bytes:
+    """Lines of texts.jsonl."""
+    return msgspec.json.Encoder().encode_lines(texts)
+
+
+def read_text_lines(lines: bytes) -> list[str]:
+    """One text for each line; ValueError where a line is anything else."""
+    count = lines.count(b"\n") + (not lines.endswith(b"\n"))
+    try:
+        texts = msgspec.json.Decoder(str).decode_lines(lines)
+    except ValueError:  # msgspec refuses half a surrogate pair, which other writers let through
+        texts = [json.loads(line) for line in lines.split(b"\n")[:count]]
+        texts = [text for text in texts if isinstance(text, str)]
+    if len(texts) != count:
+        raise ValueError("a line is not one JSON string")
+    return texts
