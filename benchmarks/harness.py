@@ -19,6 +19,9 @@ from typing import Any
 import psutil
 import yaml
 
+PEER_SCRIPTS = Path(__file__).parent / "peers"
+PEERS_PYTHON = Path(__file__).parent.parent / ".venv-peers/bin/python"
+
 
 @dataclass(frozen=True)
 class Run:

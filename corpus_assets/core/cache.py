@@ -21,6 +21,7 @@ import xxhash
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.atomic import replacing
+from corpus_assets.core.errors import CorpusError
 
 _TRAILER = struct.Struct("<QQ")  # payload bytes, checksum
 
@@ -35,10 +36,19 @@ def mapped(path: str | Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def reopened(path: str, checksum: int) -> memoryview:
+    """An entry that was read earlier in this build, without checking every byte again."""
+    data = mapped(path)
+    if _TRAILER.unpack(data[-_TRAILER.size :])[1] != checksum:
+        raise CorpusError(f"{path} was replaced during the build, perhaps by a worker of an earlier one. Build again.")
+    return data
+
+
 @dataclass
 class Entry:
     payload: memoryview  # starts at the file's first byte, so its offsets are file offsets
     meta: Any
+    checksum: int
 
 
 class EntryWriter:
@@ -53,10 +63,15 @@ class EntryWriter:
         self._checksum.update(view)
         self.size += self._file.write(view)
 
+    @property
+    def checksum(self) -> int:
+        """Final once the entry is closed."""
+        return self._checksum.intdigest()
+
     def finish(self) -> None:
         payload_size = self.size
         self.write(msgspec.msgpack.encode(self.meta))
-        self._file.write(_TRAILER.pack(payload_size, self._checksum.intdigest()))
+        self._file.write(_TRAILER.pack(payload_size, self.checksum))
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,7 @@ class Cache:
             body = data[: -_TRAILER.size]
             if xxhash.xxh3_64_intdigest(body) != checksum:
                 return None
-            return Entry(body[:payload_size], msgspec.msgpack.decode(body[payload_size:]))
+            return Entry(body[:payload_size], msgspec.msgpack.decode(body[payload_size:]), checksum)
         except (FileNotFoundError, ValueError, TypeError, struct.error):
             return None
 

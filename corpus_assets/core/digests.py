@@ -13,8 +13,10 @@ import msgspec
 
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.errors import InputChanged
+from corpus_assets.core.workers import Workers
 
 THREAD_WORTHY_BYTES = 1 << 20
+CLUSTER_WORTHY_BYTES = 1 << 28
 
 
 def stamp(path: str | Path) -> str:
@@ -34,6 +36,15 @@ def _has_settled(stat: os.stat_result) -> bool:
     return time.time_ns() - stat.st_ctime_ns > tick
 
 
+def _stamp_and_hash(path: str | Path) -> tuple[str | None, str]:
+    """The hash, and the stamp under which it may be remembered, if any."""
+    key, settled = stamp(path), _has_settled(os.stat(path))
+    digest = sha256_of(path)
+    if stamp(path) != key:
+        raise InputChanged(f"{path} changed while it was being read. Build again once it is complete.")
+    return key if settled else None, digest
+
+
 class Digests:
     def __init__(self, memo: Path | None, threads: int) -> None:
         """With no `memo` file, every file is read."""
@@ -42,6 +53,7 @@ class Digests:
         self._saved = self._load()
         self._used: dict[str, str] = {}
         self.bytes_read = 0
+        self.workers: Workers | None = None  # set while a run may use a cluster
 
     def _load(self) -> dict[str, str]:
         try:
@@ -50,38 +62,41 @@ class Digests:
             return {}
 
     def recall(self, key: str) -> str | None:
-        digest = self._used.get(key) or self._saved.get(key)
+        digest = self._used.get(key, self._saved.get(key))
         if digest:
             self._used[key] = digest
-        return digest
+        return digest or None
 
     def remember(self, key: str, digest: str) -> None:
         self._used[key] = digest
 
     def forget(self, key: str) -> None:
-        self._used[key] = self._saved[key] = ""
+        self._used[key] = ""
 
     def of(self, path: str | Path) -> str:
-        key = stamp(path)
-        if digest := self.recall(key):
-            return digest
-        settled = _has_settled(os.stat(path))
-        digest = sha256_of(path)
-        self.bytes_read += os.path.getsize(path)
-        if stamp(path) != key:
-            raise InputChanged(f"{path} changed while it was being read. Build again once it is complete.")
-        if settled:
-            self.remember(key, digest)
-        return digest
+        return self.of_all([path])[0]
 
     def of_all(self, paths: Sequence[str | Path]) -> list[str]:
-        large = [path for path in paths if os.path.getsize(path) > THREAD_WORTHY_BYTES]
-        pool = ThreadPoolExecutor(self._threads)
+        hashes = [self.recall(stamp(path)) or "" for path in paths]
+        unknown = [number for number, digest in enumerate(hashes) if not digest]
+        for number, (key, digest) in zip(unknown, self._read([paths[number] for number in unknown]), strict=True):
+            hashes[number] = digest
+            if key:
+                self.remember(key, digest)
+        return hashes
+
+    def _read(self, paths: list[str | Path]) -> list[tuple[str | None, str]]:
+        sizes = [os.path.getsize(path) for path in paths]
+        self.bytes_read += sum(sizes)
+        if self.workers and self.workers.scheduler and sum(sizes) > CLUSTER_WORTHY_BYTES:
+            return self.workers.map(_stamp_and_hash, paths, label="hashing", costs=[size // 10 for size in sizes])
+        threads = ThreadPoolExecutor(self._threads)
         try:
-            futures = {path: pool.submit(self.of, path) for path in large}
-            return [futures[path].result() if path in futures else self.of(path) for path in paths]
+            large = (path for path, size in zip(paths, sizes, strict=True) if size > THREAD_WORTHY_BYTES)
+            futures = {path: threads.submit(_stamp_and_hash, path) for path in large}
+            return [futures[path].result() if path in futures else _stamp_and_hash(path) for path in paths]
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            threads.shutdown(wait=False, cancel_futures=True)
 
     def save(self, *, only_used: bool = False) -> None:
         known = self._used.copy() if only_used else self._saved | self._used

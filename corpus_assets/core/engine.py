@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -18,6 +17,7 @@ from corpus_assets.core.checks import checks_of, files_match_manifest, run_check
 from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
+from corpus_assets.core.local_pool import local_cores
 from corpus_assets.core.manifest import (
     FORMAT_VERSION,
     Asset,
@@ -28,9 +28,9 @@ from corpus_assets.core.manifest import (
     listing_sha256,
 )
 from corpus_assets.core.settings import Recipe, Settings
-from corpus_assets.core.stage import Job, Observer, Stage, Stats
+from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.core.store import Store
-from corpus_assets.core.workers import INLINE_COST, Workers, local_cores
+from corpus_assets.core.workers import INLINE_COST, Observer, Workers
 
 
 @dataclass
@@ -64,7 +64,8 @@ class Engine:
         self.retrain = retrain
         self.store = Store(recipe.output)
         self.digests = Digests(self.store.cache / "digests.json", local_cores())
-        self.workers = Workers(recipe.workers, lambda *progress: self.observer.progress(*progress))
+        self._rereading = Digests(None, local_cores())
+        self.workers = Workers(recipe.workers, recipe.output, observer)
         self.outcomes: dict[str, Outcome] = {}
         self._cleanup = ExitStack()
 
@@ -72,6 +73,7 @@ class Engine:
         waiting = f"Waiting for another run that is using {self.store.output}."
         self._cleanup.enter_context(self.store.locked(lambda: self.observer.note(waiting)))
         self._cleanup.callback(self.workers.close)
+        self.digests.workers = self._rereading.workers = self.workers
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -169,7 +171,7 @@ class Engine:
             if not result.passed:
                 raise CorpusError(f"The input {name} is damaged: {result.message}")
         with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
-            stats = stage.build(replace(job, outside=fingerprint.outside), folder)
+            stats = stage.build(replace(job, building=True, outside=fingerprint.outside), folder)
             syncs = [background.submit(sync, path) for path in folder.rglob("*")]  # the disk works while we check
             asset = Asset(job.name, folder, _manifest(job, folder, stats, fingerprint))
             outcome.stats = stats
@@ -179,7 +181,7 @@ class Engine:
             asset.manifest.checks = outcome.checks
             for future in syncs:
                 future.result()
-            with replacing(self.store.cache / "used" / job.name) as file:
+            with replacing(self.store.cache_claims(job.name)) as file:
                 file.write("\n".join(sorted(job.cache_used)).encode())
             if stage.frozen:
                 self.store.write_manifest(asset)
@@ -201,10 +203,6 @@ class Engine:
             _require_passed(outcome.checks)
             outcome.status = "passed"
         return outcome
-
-    @cached_property
-    def _rereading(self) -> Digests:
-        return Digests(None, local_cores())
 
     def _distrust(self, asset: Asset) -> None:
         """A failing disk changes bytes and no timestamp, so make the next build read them."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from corpus_assets.core.cache import Cache
 from corpus_assets.core.digests import Digests, stamp
@@ -14,20 +14,10 @@ from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.settings import Recipe, Settings
 from corpus_assets.core.store import Store
-from corpus_assets.core.workers import Workers
+from corpus_assets.core.workers import Observer, Workers
 
 S = TypeVar("S", bound=Settings)
 Stats = dict[str, Any]
-
-
-class Observer(Protocol):
-    def begin(self, name: str) -> None:
-        """Work on this asset starts."""
-
-    def note(self, text: str) -> None:
-        """Something that the user should know, as plain text."""
-
-    def progress(self, label: str, done: int, total: int) -> None: ...
 
 
 @dataclass
@@ -44,6 +34,7 @@ class Job(Generic[S]):
     workers: Workers
     observer: Observer
     retrain: bool = False
+    building: bool = False
     outside: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.outside` returned
     work: Counter[str] = field(default_factory=Counter)  # what this run did; never stored in an asset
     cache_used: set[str] = field(default_factory=set)
@@ -57,7 +48,12 @@ class Job(Generic[S]):
 
     def cache(self, area: str, keys: Iterable[str]) -> Cache:
         """A folder of the cache. Naming the keys in use is what saves them from `clean`."""
-        self.cache_used.update(f"{area}/{key}" for key in keys)
+        new = {f"{area}/{key}" for key in keys} - self.cache_used
+        self.cache_used.update(new)
+        if new and self.building:  # at once, as a build that is interrupted will want them again
+            self.store.cache_claims(self.name).parent.mkdir(parents=True, exist_ok=True)
+            with open(self.store.cache_claims(self.name), "a") as claims:
+                claims.writelines(f"\n{key}" for key in new)
         return Cache(self.store.cache / area)
 
     def hashed(self, path: Path, sha256: str) -> None:

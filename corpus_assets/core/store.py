@@ -29,6 +29,10 @@ class Store:
     def published(self, name: str) -> Asset | None:
         return _open(name, self.output / name)
 
+    def cache_claims(self, name: str) -> Path:
+        """The list of cache entries that an asset uses, one `area/key` a line."""
+        return self.cache / "used" / name
+
     def kept_versions(self, name: str) -> list[Asset]:
         """Every version of a frozen asset, the most recently published first."""
         folders = sorted((self.kept / name).glob("*/"), key=os.path.getmtime, reverse=True)

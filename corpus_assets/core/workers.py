@@ -1,50 +1,56 @@
-"""Runs a stage's tasks on one executor, in bundles, with progress."""
+"""Runs a stage's tasks in bundles, with progress: in this process, on a local pool or on a Dask cluster."""
 
 from __future__ import annotations
 
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
-from contextlib import suppress
-from importlib import import_module
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
-
-import psutil
+from typing import Protocol, TypeVar
 
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.process import tune_process
+from corpus_assets.core.local_pool import LocalPool, local_cores
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
-Progress = Callable[[str, int, int], None]  # label, done, total
 
-WORKER_MEMORY = 500_000_000
 BUNDLE_COST = 8_000_000  # about 50 ms of work, a hundred times what it takes to send a bundle
 TASK_COST = 50_000  # opening a task's files
 INLINE_COST = 24_000_000  # done sooner than a process can start
 
 
-def local_cores() -> int:
-    """The cores that this process may use, within a container's CPU and memory limits."""
-    from loky import cpu_count
+class Observer(Protocol):
+    def begin(self, name: str) -> None:
+        """Work on this asset starts."""
 
-    memory = psutil.virtual_memory().total
-    for limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            memory = min(memory, int(Path(limit).read_text()))
-    return max(1, min(int(cpu_count()), memory // WORKER_MEMORY - 1))
+    def note(self, text: str) -> None:
+        """Something that the user should know, as plain text."""
+
+    def progress(self, label: str, done: int, total: int) -> None: ...
+
+
+class Pool(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+
+    def submit(self, task: Callable[[], Result]) -> Future[Result]: ...
+
+    def explain(self, error: BaseException) -> CorpusError | None:
+        """A message for the user, if this error is the pool's and not the task's."""
+
+    def close(self) -> None: ...
 
 
 class Workers:
-    def __init__(self, setting: int | str, progress: Progress) -> None:
-        self.count = setting if isinstance(setting, int) else local_cores()
-        self._progress = progress
-        self._pool: ProcessPoolExecutor | None = None
+    def __init__(self, setting: int | str, output: Path, observer: Observer) -> None:
+        self.scheduler = setting if isinstance(setting, str) and setting != "auto" else None
+        self.count = setting if isinstance(setting, int) else local_cores()  # on this machine
+        self._output = output
+        self._observer = observer
+        self._pool: Pool | None = None
 
     def map(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], *, label: str, costs: Sequence[int]
@@ -52,66 +58,59 @@ class Workers:
         """`function` of each task, in order. A cost is about the bytes of text that the task reads.
 
         Tasks and results are pickled, so they hold paths and compact arrays, never the data itself.
+        A cluster runs a task again if its worker dies, so that must do no harm.
         """
         bundles = list(_bundle(tasks, costs))
-        total = sum(cost for _, cost in bundles)
+        calls = [partial(_run, function, bundle) for bundle, _ in bundles]
         results: list[list[Result]] = [[] for _ in bundles]
-        done = 0
-        self._progress(label, done, total)
-        if self.count == 1 or total <= INLINE_COST:
-            finished = ((number, _run(function, bundle)) for number, (bundle, _) in enumerate(bundles))
-        else:
-            finished = self._on_executor(function, [bundle for bundle, _ in bundles])
-        for number, result in finished:
-            results[number] = result
-            done += bundles[number][1]
-            self._progress(label, done, total)
+        done, total = 0, sum(cost for _, cost in bundles)
+        self._observer.progress(label, done, total)
+        inline = not self.scheduler and (self.count == 1 or total <= INLINE_COST)
+        with closing(((n, call()) for n, call in enumerate(calls)) if inline else self._on_pool(calls)) as finished:
+            for number, result in finished:
+                results[number] = result
+                done += bundles[number][1]
+                self._observer.progress(label, done, total)
         return [result for bundle in results for result in bundle]
 
-    def _on_executor(
-        self, function: Callable[[Task], Result], bundles: list[list[Task]]
-    ) -> Generator[tuple[int, list[Result]], None, None]:
-        running: dict[Future[list[Result]], int] = {}
-        waiting = iter(enumerate(bundles))
+    def _on_pool(self, calls: Sequence[Callable[[], Result]]) -> Generator[tuple[int, Result], None, None]:
+        if not calls:
+            return
+        pool = self._started()
+        running: dict[Future[Result], int] = {}
+        waiting = iter(enumerate(calls))
         try:
             while True:
-                for number, bundle in islice(waiting, 2 * self.count - len(running)):
-                    running[self._executor().submit(_run, function, bundle)] = number
+                for number, call in islice(waiting, max(0, 2 * pool.slots - len(running))):
+                    running[pool.submit(call)] = number
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), future.result()
         except BaseException as error:
-            self.close()  # no task may go on writing after its stage has failed
-            if isinstance(error, BrokenExecutor):
-                raise CorpusError(
-                    "A worker process died, most often for lack of memory. "
-                    "Build again, with fewer `workers` if it recurs; finished work is kept."
-                ) from error
+            self.close()  # no task may go on after its stage has failed
+            if explanation := pool.explain(error):
+                raise explanation from error
             raise
 
-    def _executor(self) -> Executor:
-        if self._pool is None:
-            from loky.backend import get_context
+    def _started(self) -> Pool:
+        if self._pool is None and self.scheduler:
+            from corpus_assets.core.cluster import Cluster
 
-            # Unlike `spawn`, loky's start method does not run the caller's script again in each worker.
-            self._pool = ProcessPoolExecutor(self.count, get_context("loky"), _prepare_worker, (os.getpid(),))
+            self._pool = Cluster(self.scheduler, self._output, self._observer.note)
+        elif self._pool is None:
+            self._pool = LocalPool(self.count)
         return self._pool
 
     def warm(self) -> None:
-        """Start the processes and have them import what nearly every task needs, without waiting."""
-        if self._pool is None and self.count > 1:
-            for _ in range(self.count):
-                self._executor().submit(_import, "pyarrow.compute")
+        """Start local processes ahead of their first task."""
+        if self.count > 1 and not self.scheduler:
+            self._started()
 
     def close(self) -> None:
-        if pool := self._pool:
-            self._pool = None
-            for process in list(pool._processes.values()):  # public as `kill_workers` from Python 3.14
-                with suppress(psutil.NoSuchProcess):
-                    if process.is_alive():
-                        psutil.Process(process.pid).kill()
-            pool.shutdown(cancel_futures=True)
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
 
 
 def _bundle(tasks: Sequence[Task], costs: Sequence[int]) -> Iterator[tuple[list[Task], int]]:
@@ -129,20 +128,3 @@ def _bundle(tasks: Sequence[Task], costs: Sequence[int]) -> Iterator[tuple[list[
 
 def _run(function: Callable[[Task], Result], bundle: list[Task]) -> list[Result]:
     return [function(task) for task in bundle]
-
-
-def _import(module: str) -> None:
-    import_module(module)
-
-
-def _prepare_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and stops us
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a core each
-    tune_process()
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-
-
-def _exit_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

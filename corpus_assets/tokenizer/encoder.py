@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import Counter
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
@@ -42,6 +43,7 @@ class Encoder:
         self.tokenizer_json = tokenizer_json
         self._match_special = match_special
         self._may_be_fast = fast
+        self._local = threading.local()
 
     @cached_property
     def reference(self) -> Tokenizer:
@@ -52,8 +54,14 @@ class Encoder:
         added = msgspec.json.decode(self.tokenizer_json, type=_AddedTokens).added_tokens
         return [token for token in added if token.special]
 
-    @cached_property
+    @property
     def _fast(self) -> FastEngine | None:
+        """One for each thread of a Dask worker, as encoding changes its word cache."""
+        if not hasattr(self._local, "engine"):
+            self._local.engine = self._new_fast()
+        return self._local.engine
+
+    def _new_fast(self) -> FastEngine | None:
         if not self._may_be_fast:
             return None
         from corpus_assets.tokenizer.fast import FastEngine  # awkward takes 0.2 s to import

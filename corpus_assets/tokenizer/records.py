@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, groups
-from corpus_assets.core.cache import Cache, cache_key, mapped
+from corpus_assets.core.cache import Cache, cache_key, mapped, reopened
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
@@ -60,9 +60,10 @@ class Records:
     paths: list[str]
     table: Array  # of RECORD
     problems: dict[int, str] = field(default_factory=dict)
+    checksums: dict[int, int] = field(default_factory=dict)  # of the chunks that are cache entries
 
     def take(self, selection: Array | slice) -> Records:
-        return Records(self.paths, self.table[selection])
+        return Records(self.paths, self.table[selection], checksums=self.checksums)
 
     def copy_into(self, out: Array, destinations: Array) -> None:
         """Write each record's items at its destination, leaving out what falls outside `out`."""
@@ -72,7 +73,8 @@ class Records:
         target, width = out.view(np.uint8).data, out.itemsize
         for chunk, members in groups(self.table["chunk"]):
             members = members[sizes[members] > 0]
-            data = mapped(self.paths[chunk])
+            path = self.paths[chunk]
+            data = reopened(path, self.checksums[chunk]) if chunk in self.checksums else mapped(path)
             spans = ((values[members] * width).tolist() for values in (begins, sources, sizes))
             for begin, source, size in zip(*spans, strict=True):
                 target[begin : begin + size] = data[source : source + size]
@@ -115,14 +117,14 @@ def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder
     records = Records([str(cache.path(key)) for key in tasks], np.zeros(len(positions), RECORD))
     chunks = {key: number for number, key in enumerate(tasks)}
     for key, (part, slots, inverse) in zip(keys, parts, strict=True):
-        stored, problems, _ = results[chunks[key]]
+        stored, problems, records.checksums[chunks[key]], _ = results[chunks[key]]
         found = stored[np.searchsorted(stored["index"], part.indices)][inverse]
         records.table["chunk"][slots] = chunks[key]
         for name in ("start", "length", "flags"):
             records.table[name][slots] = found[name]
         for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
             records.problems[int(slots[at])] = problems[int(found["index"][at])]
-    for _, _, work in results:
+    for *_, work in results:
         job.work.update(work)
     return records
 
@@ -144,14 +146,14 @@ def drop_unusable(account: Account, positions: Array, records: Records) -> Array
     return flags & (BAD_ROW | SPECIAL_TOKEN) == 0
 
 
-def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], Counter[str]]:
+def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], int, Counter[str]]:
     old = cache.get(task.key)
     stored = [np.frombuffer(old.meta["stored"], _STORED) if old else np.empty(0, _STORED)]
     problems: dict[int, str] = old.meta["problems"] if old else {}
     work: Counter[str] = Counter()
     missing = task.part.indices[~np.isin(task.part.indices, stored[0]["index"])] if old else task.part.indices
-    if not len(missing):
-        return stored[0], problems, work
+    if old and not len(missing):
+        return stored[0], problems, old.checksum, work
     conversation = task.part.piece.content.columns.conversation
     with cache.create(task.key) as entry:
         if old:
@@ -175,4 +177,4 @@ def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array,
         table = np.concatenate(stored)
         table = table[np.argsort(table["index"], kind="stable")]
         entry.meta = {"stored": table.tobytes(), "problems": problems}
-    return table, problems, work
+    return table, problems, entry.checksum, work
