@@ -57,14 +57,14 @@ def assign_splits(key_hash: Array, bucket: Array, validation: float, test: float
 
 def hash_keys(keys: pa.LargeStringArray) -> tuple[Array, Array]:
     """The first 8 bytes of each normalised key's SHA-256, and the whole digest modulo 1000."""
-    starts, stops, data = _normalised(keys)
+    starts, stops, data = normalised(keys)
     view, sha256 = data.data, hashlib.sha256
     digests = b"".join([sha256(view[a:b]).digest() for a, b in zip(starts.tolist(), stops.tolist(), strict=True)])
     words = np.frombuffer(digests, ">u4").reshape(-1, 8)
     return np.frombuffer(digests, ">u8")[::4].astype(np.uint64), (words @ _WORD_WEIGHTS % 1000).astype(np.uint16)
 
 
-def _normalised(keys: pa.LargeStringArray) -> tuple[Array, Array, Array]:
+def normalised(keys: pa.LargeStringArray) -> tuple[Array, Array, Array]:
     """`" ".join(NFKC(key).casefold().split())` of every key, as byte ranges, at ten times Python's speed."""
     offsets, data = _fold_non_ascii(*string_buffers(keys))
     if not len(data):
