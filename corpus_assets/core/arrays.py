@@ -104,4 +104,19 @@ class Lookup:
 
 
 def positions_in(present: Array, wanted: Array) -> Array:
-    return Lookup(present).positions(wanted)
+    """Where each wanted value first stands in `present`; -1 where it does not."""
+    import pyarrow.compute as pc  # loaders do without it
+
+    found = np.empty(len(wanted), np.int32)
+    known, step = to_arrow(present), max(len(present), 1 << 20)
+    for start in range(0, len(wanted), step):
+        part = pc.index_in(to_arrow(wanted[start : start + step]), value_set=known)
+        found[start : start + step] = to_numpy(pc.coalesce(part, to_arrow(np.array([-1], np.int32))[0]))
+    return found
+
+
+def order_of(keys: Array) -> Array:
+    """A stable argsort, at the speed of the unstable one when, as with hashes, there are no ties."""
+    order = np.argsort(keys)
+    parts = (keys[order[start : start + (1 << 18) + 1]] for start in range(0, len(keys), 1 << 18))
+    return np.argsort(keys, kind="stable") if any(np.any(part[1:] == part[:-1]) for part in parts) else order

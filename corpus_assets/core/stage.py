@@ -71,6 +71,7 @@ class Stage(Generic[S]):
     frozen: bool = False  # kept when its input assets change, and no version is deleted
     preview: Callable[[Job[S], Asset], dict[str, str]] = lambda _job, _asset: {}  # title to Markdown
     show: Callable[[Job[S], Asset, str, int], Shown] | None = None  # one record, by split and index
+    advice: Callable[[Job[S], Asset], str] = lambda _job, _asset: ""  # how to use the asset; printed after a build
     caution: Callable[[Job[S], Asset], Iterator[str]] = lambda _job, _asset: iter(())  # for `status`, when stale
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -60,18 +60,24 @@ class Workers:
         Tasks and results are pickled, so they hold paths and compact arrays, never the data itself.
         A cluster runs a task again if its worker dies, so that must do no harm.
         """
+        results = dict(self.each(function, tasks, label=label, costs=costs))
+        return [results[number] for number in range(len(tasks))]
+
+    def each(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], *, label: str, costs: Sequence[int]
+    ) -> Iterator[tuple[int, Result]]:
+        """As `map`, but each result comes as soon as it is ready, with its task's position."""
         bundles = list(_bundle(tasks, costs))
+        firsts = list(accumulate((len(bundle) for bundle, _ in bundles), initial=0))
         calls = [partial(_run, function, bundle) for bundle, _ in bundles]
-        results: list[list[Result]] = [[] for _ in bundles]
         done, total = 0, sum(cost for _, cost in bundles)
         self._observer.progress(label, done, total)
         inline = not self.scheduler and (self.count == 1 or total <= INLINE_COST)
         with closing(((n, call()) for n, call in enumerate(calls)) if inline else self._on_pool(calls)) as finished:
             for number, result in finished:
-                results[number] = result
+                yield from enumerate(result, firsts[number])
                 done += bundles[number][1]
                 self._observer.progress(label, done, total)
-        return [result for bundle in results for result in bundle]
 
     def _on_pool(self, calls: Sequence[Callable[[], Result]]) -> Generator[tuple[int, Result], None, None]:
         if not calls:

@@ -67,8 +67,10 @@ def fill_budget(
 
 def _pools(rows: Rows, inputs: Array, candidates: Array, settings: TokenShards, seed: int) -> list[_Pool]:
     budget = settings.train_tokens or 0
-    # Not the stream's own shuffle, nor the tokenizer's sample: each use of the seed has its own order.
-    candidates = candidates[np.argsort(scrambled(rows.table["text_hash_low"][candidates], seed), kind="stable")]
+    # Scrambled twice, so that this order is neither the stream's nor that of the tokenizer's sample.
+    candidates = candidates[
+        np.argsort(scrambled(scrambled(rows.table["text_hash"][candidates], 0), seed), kind="stable")
+    ]
     if weights := settings.weights:
         total = sum(Fraction(str(weight)) for weight in weights.values())
         return [

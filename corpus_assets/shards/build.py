@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 
-from corpus_assets.core.arrays import Array, offsets_of, scrambled
+from corpus_assets.core.arrays import Array, order_of, scrambled
 from corpus_assets.core.manifest import listing_sha256, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.shards.assembly import plan_shards, write_shard
 from corpus_assets.shards.budget import fill_budget
 from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
-from corpus_assets.shards.format import CORPUS_MANIFEST, documents_path, dtype_name, write_documents
+from corpus_assets.shards.format import CORPUS_MANIFEST, IndexPart, documents_path, dtype_name, write_index
 from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.views import preview, show, write_record_audit
 from corpus_assets.sources.account import Account
-from corpus_assets.sources.format import SPLITS, TRAIN, Rows
+from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
 from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
 from corpus_assets.sources.splits import SPLIT_RULE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
@@ -42,21 +44,16 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     account = Account(rows)
     drop_duplicates_and_leaks(account)
     require_training_rows(account, settings.sources)
+    rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows))
     positions, copies = _select(job, account, inputs, encoder)
     records = encode_rows(job, rows, positions, encoder)
     copies[~drop_unusable(account, positions, records)] = 0
     require_training_rows(account, settings.sources)
 
-    orders = [_shuffled(rows, positions, copies, split, job.seed) for split in range(len(SPLITS))]
-    splits = _write_streams(job, folder, tokenizer, records, orders)
-    for split, order in zip(SPLITS, orders, strict=True):
-        lengths, origins = records.table["length"][order].astype(np.int64) + 1, positions[order]
-        file, row = rows.table["file"][origins], rows.table["row"][origins]
-        write_documents(documents_path(folder, split), offsets_of(lengths)[:-1], lengths, rows.files, file, row)
-
-    training = orders[TRAIN]
-    by_source = np.bincount(inputs[positions[training]], records.table["length"][training] + 1.0, len(settings.sources))
+    splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
+    trained_tokens = copies * (rows.table["split"][positions] == TRAIN) * (records.table["length"] + 1.0)
+    by_source = np.bincount(inputs[positions], trained_tokens, len(settings.sources))
     stats = account.write(folder) | {
         "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
@@ -91,36 +88,57 @@ def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: Rec
 
 def _shuffled(rows: Rows, positions: Array, copies: Array, split: int, seed: int) -> Array:
     """A split's records in stream order, as indices into `positions`."""
-    slots = np.repeat(np.arange(len(positions)), np.where(rows.table["split"][positions] == split, copies, 0))
-    copy_number = (np.arange(len(slots)) - np.searchsorted(slots, slots)).astype(np.uint64)
-    return slots[np.argsort(scrambled(~rows.table["text_hash"][positions[slots]] + copy_number, seed), kind="stable")]
+    slots = np.arange(len(positions), dtype=np.min_scalar_type(len(positions)))
+    slots = np.repeat(slots, copies * (rows.table["split"][positions] == split))
+    keys = np.empty(len(slots), np.uint64)
+    for start in range(0, len(slots), ROW_GROUP):
+        part = slots[start : start + ROW_GROUP]
+        copy_number = start + np.arange(len(part)) - np.searchsorted(slots, part)
+        keys[start : start + ROW_GROUP] = scrambled(
+            ~rows.table["text_hash"][positions[part]] + copy_number.astype(np.uint64), seed
+        )
+    return slots[order_of(keys)]
 
 
 def _write_streams(
-    job: Job[TokenShards], folder: Path, tokenizer: TokenizerInfo, records: Records, orders: list[Array]
+    job: Job[TokenShards],
+    folder: Path,
+    tokenizer: TokenizerInfo,
+    rows: Rows,
+    positions: Array,
+    records: Records,
+    copies: Array,
 ) -> dict[str, Any]:
+    """Writes each split's shards and document index, and returns their part of the manifest."""
     context, width = job.settings.context, tokenizer.dtype.itemsize
-    plans = {
-        split: plan_shards(folder, split, records.take(order), context, job.settings.shard_tokens)
-        for split, order in zip(SPLITS, orders, strict=True)
-    }
-    shards = [shard for plan in plans.values() for shard in plan]
-    costs = [shard.tokens * width // 4 for shard in shards]
-    digests = job.workers.map(partial(write_shard, tokenizer), shards, label="writing", costs=costs)
-    hashes = {shard.path: digest for shard, digest in zip(shards, digests, strict=True)}
-    for path, digest in hashes.items():
-        job.hashed(path, digest)
-    return {
-        split: {
-            "documents": len(order),
-            "real_tokens": int(records.table["length"][order].sum(dtype=np.int64)) + len(order),
-            "blocks": sum(shard.tokens for shard in plan) // context,
-            "files": [
-                {"name": shard.path.name, "bytes": shard.tokens * width, "sha256": hashes[shard.path]} for shard in plan
-            ],
-        }
-        for (split, plan), order in zip(plans.items(), orders, strict=True)
-    }
+    splits: dict[str, Any] = {}
+    shards = []
+    with job.store.staging() as scratch:
+        for number, split in enumerate(SPLITS):
+            order = _shuffled(rows, positions, copies, number, job.seed)
+            plan, offsets = plan_shards(
+                folder, split, records, order, context=context, shard_tokens=job.settings.shard_tokens, scratch=scratch
+            )
+            write_index(documents_path(folder, split), rows.files, _index_parts(rows, positions, order, offsets))
+            blocks = sum(shard.tokens for shard in plan) // context
+            splits[split] = {"documents": len(order), "real_tokens": int(offsets[-1]), "blocks": blocks, "files": []}
+            shards += [(split, shard) for shard in plan]
+        costs = [shard.tokens * width // 4 for _, shard in shards]
+        write = partial(write_shard, tokenizer)
+        digests = job.workers.map(write, [shard for _, shard in shards], label="writing", costs=costs)
+    for (split, shard), digest in zip(shards, digests, strict=True):
+        job.hashed(shard.path, digest)
+        splits[split]["files"].append({"name": shard.path.name, "bytes": shard.tokens * width, "sha256": digest})
+    return splits
+
+
+def _index_parts(rows: Rows, positions: Array, order: Array, offsets: Array) -> Iterator[IndexPart]:
+    for start in range(0, len(order), ROW_GROUP):
+        origins, bounds = (
+            rows.table[positions[order[start : start + ROW_GROUP]]],
+            offsets[start : start + ROW_GROUP + 1],
+        )
+        yield bounds[:-1], np.diff(bounds), origins["file"], origins["row"]
 
 
 def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats) -> dict[str, Any]:

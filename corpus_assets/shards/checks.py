@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import Array, offsets_of, owners, strings, to_numpy
+from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
@@ -18,6 +18,7 @@ from corpus_assets.shards.format import Stream, origin_batches, read_spans
 from corpus_assets.shards.index_checks import (
     held_out_splits_have_rows,
     indexed_rows,
+    membership,
     no_bytes_lost,
     rows_balance,
     splits_are_disjoint,
@@ -109,16 +110,18 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
         found = np.concatenate(_scan(job, stream, partial(_positions_of, stream.manifest["eos_token_id"])))
         found = found[found < stream.real_tokens]
         ends = starts + lengths - 1
-        if len(open_ended := np.flatnonzero(~np.isin(ends, found, kind="sort"))):
-            raise CheckFailed(f"{split} document {open_ended[0]} does not end in EOS.")
-        if len(found) > len(ends):
-            exempt = strings(stream.manifest["sources_with_special_tokens"]).cast("string")
-            batches = origin_batches(stream.documents)
-            may_hold = np.concatenate([to_numpy(pc.is_in(batch["source"], exempt)) for batch in batches])
-            holders = owners(starts, np.setdiff1d(found, ends, assume_unique=True))
-            if len(plain := holders[~may_hold[holders]]):
-                raise CheckFailed(f"{split} document {plain[0]} is plain text, yet has an EOS inside.")
         total += len(ends)
+        if np.array_equal(found, ends):
+            continue
+        at = np.searchsorted(found, ends)
+        if len(open_ended := np.flatnonzero(np.append(found, -1)[at] != ends)):
+            raise CheckFailed(f"{split} document {open_ended[0]} does not end in EOS.")
+        exempt = strings(stream.manifest["sources_with_special_tokens"]).cast("string")
+        batches = origin_batches(stream.documents)
+        may_hold = np.concatenate([to_numpy(pc.is_in(batch["source"], exempt)) for batch in batches])
+        holders = owners(starts, np.delete(found, at))
+        if len(plain := holders[~may_hold[holders]]):
+            raise CheckFailed(f"{split} document {plain[0]} is plain text, yet has an EOS inside.")
     return f"{total:,} records."
 
 
@@ -127,13 +130,13 @@ def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
     """Sampled records, reread from their files and encoded by `tokenizers` alone, are byte-equal."""
     encoder = RecordEncoder(read_info(job.input(job.settings.tokenizer).folder), fast=False)
     rows, by_split = indexed_rows(job, asset)
-    positions = spot_sample(rows, np.concatenate(by_split), job.seed)
+    positions = spot_sample(rows, np.flatnonzero(membership(rows, by_split)), job.seed)
     texts = dict(zip(positions.tolist(), read_texts(job, rows, positions), strict=True))
     compared = 0
     for split, indexed in zip(SPLITS, by_split, strict=True):
         stream = Stream(asset.folder, split)
         starts, lengths = read_spans(stream.documents)
-        for index in np.flatnonzero(np.isin(indexed, positions))[: 2 * len(positions)].tolist():
+        for index in np.flatnonzero(positions_in(positions, indexed) >= 0)[: 2 * len(positions)].tolist():
             file = rows.files[rows.table["file"][indexed[index]]]
             expected = encoder.encode(
                 strings([texts[indexed[index]]]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from corpus_assets.sources.format import ROW_GROUP, SPLITS, SourceFile, origin_c
 
 CORPUS_MANIFEST = "corpus_manifest.json"
 RECORD_AUDIT = "split_record_audit.json"
+IndexPart = tuple[Array, Array, Array, Array]  # start, length, file number and row of consecutive documents
 
 
 def shard_name(split: str, number: int) -> str:
@@ -35,23 +36,33 @@ def documents_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.documents.parquet"
 
 
+def write_index(path: Path, files: Sequence[SourceFile], parts: Iterable[IndexPart]) -> None:
+    def table(starts: Array, lengths: Array, file: Array, row: Array) -> pa.Table:
+        spans = {"start": to_arrow(starts.astype(np.int64)), "length": to_arrow(lengths.astype(np.int64))}
+        return pa.table(spans | origin_columns(files, file, row))
+
+    schema = table(*np.empty((4, 0), np.int64)).schema
+    with pq.ParquetWriter(path, schema, use_dictionary=["source", "file"]) as writer:
+        for part in parts:
+            writer.write_table(table(*part), ROW_GROUP)
+
+
 def write_documents(
     path: Path, starts: Array, lengths: Array, files: Sequence[SourceFile], file: Array, row: Array
 ) -> None:
-    def table(part: slice) -> pa.Table:
-        spans = {"start": to_arrow(starts[part].astype(np.int64)), "length": to_arrow(lengths[part].astype(np.int64))}
-        return pa.table(spans | origin_columns(files, file[part], row[part]))
-
-    with pq.ParquetWriter(path, table(slice(0)).schema, use_dictionary=["source", "file"]) as writer:
-        for start in range(0, len(starts), ROW_GROUP):
-            writer.write_table(table(slice(start, start + ROW_GROUP)))
+    """`write_index`, for columns that are whole in memory."""
+    parts = (slice(start, start + ROW_GROUP) for start in range(0, len(starts), ROW_GROUP))
+    write_index(path, files, ((starts[part], lengths[part], file[part], row[part]) for part in parts))
 
 
 def read_spans(path: Path) -> tuple[Array, Array]:
     """The `start` and `length` of each document."""
     with pq.ParquetFile(path) as file:
-        table = file.read(["start", "length"])
-    return to_numpy(table["start"]), to_numpy(table["length"])
+        spans, start = np.empty((2, file.metadata.num_rows), np.int64), 0
+        for batch in file.iter_batches(ROW_GROUP, columns=["start", "length"]):
+            spans[:, start : start + len(batch)] = to_numpy(batch["start"]), to_numpy(batch["length"])
+            start += len(batch)
+    return spans[0], spans[1]
 
 
 def origin_batches(path: Path) -> Iterator[pa.RecordBatch]:

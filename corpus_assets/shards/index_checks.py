@@ -32,6 +32,14 @@ def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
     return rows, by_split
 
 
+def membership(rows: Rows, by_split: list[Array]) -> Array:
+    """For each row, a bit for each split that holds it."""
+    bits = np.zeros(len(rows), np.uint8)
+    for split, positions in enumerate(by_split):
+        bits[positions] |= 1 << split
+    return bits
+
+
 def _document_counts(asset: Asset) -> dict[str, int]:
     return {split: pq.read_metadata(documents_path(asset.folder, split)).num_rows for split in SPLITS}
 
@@ -40,16 +48,17 @@ def _document_counts(asset: Asset) -> dict[str, int]:
 def splits_are_disjoint(job: Job[Any], asset: Asset) -> str:
     """No text or split key is in two splits, and none that any source holds out is trained on."""
     rows, by_split = indexed_rows(job, asset)
-    table = rows.table
+    table, member = rows.table, membership(rows, by_split)
     held_out = np.concatenate([table[table["split"] != TRAIN], rows.withheld])
     pairs = [(first, table[by_split[second]], f"in {SPLITS[second]}") for first, second in combinations(range(3), 2)]
     for split, others, where in [*pairs, (TRAIN, held_out, "held out")]:
         for field, what in (("text_hash", "text"), ("key_hash", "split key")):
-            found = positions_in(others[field], table[field][by_split[split]])
+            inside = member & (1 << split) != 0
+            found = positions_in(others[field], table[field][inside])
             if len(shared := np.flatnonzero(found >= 0)):
-                other = others[found[shared[0]]]
+                place, other = rows.place(np.flatnonzero(inside)[shared[0]]), others[found[shared[0]]]
                 raise CheckFailed(
-                    f"{rows.place(by_split[split][shared[0]])} is in {SPLITS[split]}, but its {what} is {where}: "
+                    f"{place} is in {SPLITS[split]}, but its {what} is {where}: "
                     f"{rows.files[other['file']].name} row {other['row']}. {len(shared):,} rows are like that."
                 )
     return ", ".join(f"{len(positions):,} {split}" for split, positions in zip(SPLITS, by_split, strict=True)) + "."

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, groups
+from corpus_assets.core.arrays import Array, groups, offsets_of
 from corpus_assets.core.cache import Cache, cache_key, mapped, reopened
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
@@ -22,6 +22,7 @@ from corpus_assets.tokenizer.reference import MAX_UNCUT_CHARS, TooLong
 SPECIAL_TOKEN, BAD_ROW, LOST_BYTES = 1, 2, 4  # flags; an encoder may use higher bits for its own
 REFERENCE_SLOWNESS = 50
 CHAT_SLOWNESS = 5
+SHORT_RECORD = 40
 RECORD = np.dtype([("chunk", "<i4"), ("start", "<i8"), ("length", "<u4"), ("flags", "<u2")])
 _STORED = np.dtype([("index", "<u4"), ("start", "<i8"), ("length", "<u4"), ("flags", "<u2")])
 
@@ -70,14 +71,32 @@ class Records:
         begins = np.clip(destinations, 0, len(out))
         sizes = np.clip(destinations + self.table["length"], 0, len(out)) - begins
         sources = self.table["start"] + (begins - destinations)
-        target, width = out.view(np.uint8).data, out.itemsize
         for chunk, members in groups(self.table["chunk"]):
-            members = members[sizes[members] > 0]
             path = self.paths[chunk]
             data = reopened(path, self.checksums[chunk]) if chunk in self.checksums else mapped(path)
-            spans = ((values[members] * width).tolist() for values in (begins, sources, sizes))
-            for begin, source, size in zip(*spans, strict=True):
-                target[begin : begin + size] = data[source : source + size]
+            members = members[sizes[members] > 0]
+            _copy(
+                np.frombuffer(data, out.dtype, len(data) // out.itemsize),
+                sources[members],
+                sizes[members],
+                out,
+                begins[members],
+            )
+
+
+def _copy(items: Array, sources: Array, sizes: Array, out: Array, begins: Array) -> None:
+    if sizes.sum() < SHORT_RECORD * len(sizes):  # an index for each item beats a slice for each record
+        order = np.argsort(sources)
+        sources, sizes, begins = sources[order], sizes[order], begins[order]
+        firsts = offsets_of(sizes)
+        steps = np.arange(firsts[-1])
+        out[np.repeat(begins - firsts[:-1], sizes) + steps] = items[np.repeat(sources - firsts[:-1], sizes) + steps]
+        return
+    data, target = items.view(np.uint8).data, out.view(np.uint8).data
+    for begin, source, size in zip(
+        *((values * out.itemsize).tolist() for values in (begins, sources, sizes)), strict=True
+    ):
+        target[begin : begin + size] = data[source : source + size]
 
 
 @dataclass(frozen=True)
@@ -96,36 +115,31 @@ def slowness_of(job: Job[Any], tokenizer: str, rows: Rows) -> int:
 
 def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder) -> Records:
     """A record for each position. Only rows that the cache lacks are read and tokenized."""
-    parts = parts_of(job, rows, positions)
     tasks: dict[str, _Task] = {}
-    keys = []
-    for part, _, _ in parts:
+    users: dict[str, list[tuple[Part, Array, Array]]] = {}  # two files with the same bytes share one entry
+    for part, slots, inverse in parts_of(job, rows, positions):
         allow = rows.files[part.file].allow_special_tokens
         key = cache_key(part.piece.key, allow, encoder.key(conversation=part.piece.content.columns.conversation))
-        if twin := tasks.get(key):  # two files with the same bytes share one entry
-            part = replace(part, indices=np.union1d(part.indices, twin.part.indices))
-        tasks[key] = _Task(key, part, allow)
-        keys.append(key)
-    cache = job.cache("tokens", tasks)
+        users.setdefault(key, []).append((part, slots, inverse))
+        both = replace(part, indices=np.union1d(part.indices, tasks[key].part.indices)) if key in tasks else part
+        tasks[key] = _Task(key, both, allow)
+    cache, keys = job.cache("tokens", tasks), list(tasks)
     costs = [
         task.part.bytes // 30 if cache.path(key).exists() else task.part.bytes * encoder.slowness
         for key, task in tasks.items()
     ]
-    results = job.workers.map(
-        partial(_encode_part, cache, encoder), list(tasks.values()), label="tokenizing", costs=costs
-    )
-    records = Records([str(cache.path(key)) for key in tasks], np.zeros(len(positions), RECORD))
-    chunks = {key: number for number, key in enumerate(tasks)}
-    for key, (part, slots, inverse) in zip(keys, parts, strict=True):
-        stored, problems, records.checksums[chunks[key]], _ = results[chunks[key]]
-        found = stored[np.searchsorted(stored["index"], part.indices)][inverse]
-        records.table["chunk"][slots] = chunks[key]
-        for name in ("start", "length", "flags"):
-            records.table[name][slots] = found[name]
-        for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
-            records.problems[int(slots[at])] = problems[int(found["index"][at])]
-    for *_, work in results:
+    records = Records([str(cache.path(key)) for key in keys], np.zeros(len(positions), RECORD))
+    encode = partial(_encode_part, cache, encoder)
+    for chunk, result in job.workers.each(encode, list(tasks.values()), label="tokenizing", costs=costs):
+        stored, problems, records.checksums[chunk], work = result
         job.work.update(work)
+        for part, slots, inverse in users.pop(keys[chunk]):
+            found = stored[np.searchsorted(stored["index"], part.indices)[inverse]]
+            records.table["chunk"][slots] = chunk
+            for name in ("start", "length", "flags"):
+                records.table[name][slots] = found[name]
+            for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
+                records.problems[int(slots[at])] = problems[int(found["index"][at])]
     return records
 
 

@@ -60,7 +60,12 @@ def test_the_layout(project):
     )
 
 
-@given(st.lists(st.integers(0, 30), min_size=1, max_size=20), st.integers(1, 9), st.integers(1, 4), st.integers(1, 12))
+@given(
+    st.lists(st.integers(0, 30) | st.just(100), min_size=1, max_size=20),
+    st.integers(1, 9),
+    st.integers(1, 4),
+    st.integers(1, 12),
+)
 def test_assembly_cuts_anywhere(tmp_path_factory, lengths, context, windows, block):
     folder = tmp_path_factory.mktemp("assembly")
     offsets = offsets_of(lengths)
@@ -69,8 +74,9 @@ def test_assembly_cuts_anywhere(tmp_path_factory, lengths, context, windows, blo
     table = np.zeros(len(lengths), RECORD)
     table["start"], table["length"] = offsets[:-1], lengths
     info = TokenizerInfo(folder, "", "", 1000, eos_id=2, pad_id=1, bos_id=None, unknown_id=None, template_sha256="")
-    shards = assembly.plan_shards(
-        folder, "train", Records([str(folder / "chunk")], table[::-1]), context, context * windows
+    records, order = Records([str(folder / "chunk")], table), np.arange(len(table))[::-1]
+    shards, _ = assembly.plan_shards(
+        folder, "train", records, order, context=context, shard_tokens=context * windows, scratch=folder
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(assembly, "BLOCK_TOKENS", block)
