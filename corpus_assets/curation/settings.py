@@ -16,8 +16,12 @@ class NearDedup(Settings):
     group = "curation"
 
     kind: Literal["near_dedup"]
-    sources: Sources = Field(description="The sources. Of similar rows, the earlier source's stays.")
-    threshold: Share = Field(0.8, description="The Jaccard similarity from which rows are duplicates.")
+    sources: Sources = Field(
+        description="The sources. Of similar rows a test row stays, else a validation row, else the first."
+    )
+    threshold: Share = Field(
+        0.8, gt=0, description="The Jaccard similarity of two rows' runs of five words from which they are duplicates."
+    )
 
 
 class Decontaminate(Settings):
@@ -29,5 +33,5 @@ class Decontaminate(Settings):
 
     kind: Literal["decontaminate"]
     sources: Sources = Field(description="The sources to clean.")
-    against: Sources = Field(description="The benchmarks.")
-    ngram: Positive = Field(13, description="How many words in a row make a match.")
+    against: Sources = Field(description="The benchmarks, as sources. All their rows count, whatever the split.")
+    ngram: Positive = Field(13, le=1000, description="How many words in a row make a match.")

@@ -1,0 +1,151 @@
+"""Checks of curation assets. Those that read text recompute in plain Python what the build did on hashes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from corpus_assets.core.arrays import Array, Lookup, scrambled
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+from corpus_assets.curation.examples import READABLE_BYTES
+from corpus_assets.curation.pieces import with_withheld
+from corpus_assets.curation.reference import Said, first_shared, jaccard, read_said
+from corpus_assets.curation.settings import Decontaminate, NearDedup
+from corpus_assets.sources.account import DROPPED
+from corpus_assets.sources.checks import require_balance, rows_offered
+from corpus_assets.sources.format import ROW_GROUP, TRAIN, Rows, read_rows
+from corpus_assets.sources.selection import input_rows, spot_sample
+
+SPOT_PAIRS = 16
+ESTIMATE_ERROR = 0.2  # over six standard deviations of a sketch's estimate
+
+
+@check()
+def rows_balance(job: Job[Any], asset: Asset) -> str:
+    """Every row of the sources is in the row table or in dropped.parquet."""
+    kept = pq.read_metadata(asset.folder / "rows.parquet").num_rows
+    return require_balance(asset, rows_read=rows_offered(job, job.settings.sources), rows_kept=kept)
+
+
+@check()
+def held_out_rows_stay_barred(job: Job[Any], asset: Asset) -> str:
+    """Every row that a source holds out is still held out or is withheld, so that later assets never train on it."""
+    before = _held_out(input_rows(job, job.settings.sources)[0])
+    after = _held_out(read_rows(asset.folder))
+    if not np.array_equal(before, after):
+        raise CheckFailed(f"The sources bar {len(before):,} rows from training; this asset bars {len(after):,} others.")
+    return f"{len(after):,} held-out rows, with their texts and split keys unchanged."
+
+
+def _held_out(rows: Rows) -> Array:
+    table = np.concatenate([rows.table[rows.table["split"] != TRAIN], rows.withheld])
+    return np.sort(scrambled(table["text_hash"], 0) + scrambled(table["key_hash"] + table["split"], 1))
+
+
+@check()
+def no_copies_remain(_job: Job[NearDedup], asset: Asset) -> str:
+    """No two kept rows have the same text, and no training row has that of a withheld one."""
+    rows = read_rows(asset.folder)
+    hashes = np.sort(rows.table["text_hash"])
+    for repeated in np.unique(hashes[1:][hashes[1:] == hashes[:-1]]):
+        same = np.flatnonzero(rows.table["text_hash"] == repeated)
+        if len(np.unique(rows.table["text_hash_low"][same])) < len(same):
+            raise CheckFailed(f"{rows.place(same[0])} and {rows.place(same[1])} are both kept, with the same text.")
+    _require_none_equal(rows, rows.table["split"] == TRAIN, rows.withheld, "a withheld row")
+    return f"{len(rows):,} distinct texts."
+
+
+@check()
+def dropped_rows_are_similar(job: Job[NearDedup], asset: Asset) -> str:
+    """Sampled dropped rows, read again, are about as similar to the row that they name as `threshold` demands."""
+    rows = with_withheld(input_rows(job, job.settings.sources)[0])
+    found = []
+    for place, row, matches in _sampled_pairs(job, asset, rows, rows):
+        found.append(max(jaccard(row, match) for match in matches))
+        if found[-1] < job.settings.threshold - ESTIMATE_ERROR:
+            raise CheckFailed(f"{place}, but their similarity is {found[-1]:.2f}.")
+    return f"{len(found):,} pairs; the least similarity is {min(found):.2f}." if found else "No pair to read."
+
+
+@check()
+def dropped_rows_overlap(job: Job[Decontaminate], asset: Asset) -> str:
+    """Sampled dropped rows, read again, share an n-gram or a short prompt with the benchmark row that they name."""
+    rows, benchmarks = input_rows(job, job.settings.sources)[0], with_withheld(input_rows(job, job.settings.against)[0])
+    count = 0
+    for place, row, matches in _sampled_pairs(job, asset, rows, benchmarks):
+        if all(first_shared(row, match, job.settings.ngram) is None for match in matches):
+            raise CheckFailed(f"{place}, but they share no {job.settings.ngram} words in a row.")
+        count += 1
+    return f"{count:,} pairs overlap." if count else "No pair to read."
+
+
+@check()
+def kept_rows_are_clean(job: Job[Decontaminate], asset: Asset) -> str:
+    """No kept row has a benchmark row's text, and sampled kept rows share no n-gram with sampled benchmark rows."""
+    rows, benchmarks = read_rows(asset.folder), with_withheld(input_rows(job, job.settings.against)[0])
+    _require_none_equal(rows, np.ones(len(rows), bool), benchmarks.table, "a benchmark row")
+    n, ours, theirs = job.settings.ngram, _sample(job, rows), _sample(job, benchmarks)
+    known = {gram: position for position, row in theirs.items() for gram in row.ngrams(n, benchmark=True)}
+    for position, row in ours.items():
+        if gram := next((gram for gram in row.ngrams(n, benchmark=False) if gram in known), None):
+            raise CheckFailed(f"{rows.place(position)} is kept, but overlaps {benchmarks.place(known[gram])}.")
+    return f"{len(rows):,} rows compared by hash; {len(ours):,} with {len(theirs):,} benchmark rows word by word."
+
+
+def _require_none_equal(rows: Rows, among: Array, barred: Array, what: str) -> None:
+    lookup = Lookup(barred["text_hash"])
+    for start in range(0, len(rows), ROW_GROUP):
+        table = rows.table[start : start + ROW_GROUP]
+        found = lookup.positions(table["text_hash"])
+        suspects = np.flatnonzero(among[start : start + ROW_GROUP] & (found >= 0))
+        if len(equal := suspects[barred["text_hash_low"][found[suspects]] == table["text_hash_low"][suspects]]):
+            raise CheckFailed(f"{rows.place(start + equal[0])} is kept, but has the text of {what}.")
+
+
+def _sample(job: Job[Any], rows: Rows) -> dict[int, Said]:
+    pool = np.arange(0, len(rows), 1 + len(rows) // ROW_GROUP)
+    chosen = spot_sample(rows, pool[rows.table["bytes"][pool] <= READABLE_BYTES], 0)
+    return dict(zip(chosen.tolist(), read_said(job, rows, chosen), strict=True))
+
+
+def _sampled_pairs(job: Job[Any], asset: Asset, rows: Rows, others: Rows) -> Iterator[tuple[str, Said, list[Said]]]:
+    """A run of lines of dropped.parquet, as neighbours are cheap to read: a description, the row and its match.
+
+    Two sources may read one file in different ways, so a match can be any of several texts.
+    """
+    with pq.ParquetFile(asset.folder / DROPPED) as file:
+        if not file.metadata.num_rows:
+            return
+        draw = int(asset.manifest.sha256[:8], 16)
+        group = file.read_row_group(draw % file.num_row_groups)
+    start = draw % max(1, len(group) - SPOT_PAIRS + 1)
+    places, own, matched = [], [], []
+    for line in group.slice(start, SPOT_PAIRS).to_pylist():
+        place = f"{line['file']} row {line['row']} is dropped for {line['matched_file']} row {line['matched_row']}"
+        row = _named(rows, line["file"], line["row"], line["source"])[:1]
+        matches = _named(others, line["matched_file"], line["matched_row"])
+        if not len(row) or not len(matches):
+            raise CheckFailed(f"{place}, but the inputs do not hold both.")
+        if max(*rows.table["bytes"][row], *others.table["bytes"][matches]) <= READABLE_BYTES:
+            places.append(place)
+            own.append(row)
+            matched.append(matches)
+    if places:
+        texts = iter(read_said(job, others, np.concatenate(matched)))
+        for place, said, matches in zip(places, read_said(job, rows, np.concatenate(own)), matched, strict=True):
+            yield place, said, [next(texts) for _ in matches]
+
+
+def _named(rows: Rows, name: str, row: int, source: str | None = None) -> Array:
+    files = [number for number, file in enumerate(rows.files) if file.name == name and source in (None, file.source)]
+    positions = np.flatnonzero(rows.table["row"] == row)
+    return positions[np.isin(rows.table["file"][positions], files)]
+
+
+NEAR_DEDUP = [rows_balance, held_out_rows_stay_barred, no_copies_remain, dropped_rows_are_similar]
+DECONTAMINATE = [rows_balance, held_out_rows_stay_barred, dropped_rows_overlap, kept_rows_are_clean]

@@ -1,0 +1,25 @@
+"""Publishing what is left of the rows."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.stage import Stats
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.build import row_stats
+from corpus_assets.sources.format import Rows, write_rows
+
+
+def origins(rows: Rows, positions: Array) -> Array:
+    """The fields that `Account.drop` reads of matched rows, at a quarter of the whole rows' size."""
+    return np.rec.fromarrays([rows.table[field][positions] for field in ("file", "row")], names="file,row")
+
+
+def write_narrowed(folder: Path, account: Account) -> Stats:
+    stats = account.write(folder)
+    kept = account.rows.narrowed(account.kept)
+    write_rows(folder, kept)
+    return stats | row_stats(kept.table)

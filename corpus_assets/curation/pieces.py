@@ -1,0 +1,74 @@
+"""Work that is done once for a piece of a file, on all of its rows, and cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.cache import Cache, Entry, EntryWriter, cache_key
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+from corpus_assets.curation.words import WORDS_VERSION
+from corpus_assets.sources.format import Rows
+from corpus_assets.sources.reading import Piece, parts_of
+
+SLOWNESS = 2  # than tokenizing, which is what a task's cost is measured in
+Fill = Callable[[Piece, EntryWriter], None]
+
+
+@dataclass(frozen=True)
+class _Share:
+    key: str
+    piece: Piece
+    bytes: int
+    indices: Array  # ascending, from the piece's first row; a row that two inputs hold comes twice
+    positions: Array  # of each in the rows
+
+
+class PieceWork:
+    def __init__(self, job: Job[Any], rows: Rows, area: str, depends_on: object) -> None:
+        self._job = job
+        self._shares = []
+        for part, slots, inverse in parts_of(job, rows, np.arange(len(rows), dtype=np.uint32)):
+            key, order = cache_key(WORDS_VERSION, depends_on, part.piece.key), np.argsort(inverse, kind="stable")
+            self._shares.append(
+                _Share(key, part.piece, part.bytes, part.indices[inverse[order]], slots[order].astype(np.uint32))
+            )
+        self._cache = job.cache(area, [share.key for share in self._shares])
+        distinct = {share.key: share for share in self._shares}  # two files with the same bytes share entries
+        self.missing = [share for key, share in distinct.items() if self._cache.get(key) is None]
+
+    def complete(self, fill: Fill, label: str) -> None:
+        """Make the entries that the cache lacks."""
+        tasks = [(share.key, share.piece) for share in self.missing]
+        self._job.work["bytes_hashed"] += sum(share.bytes for share in self.missing)
+        costs = [share.bytes * SLOWNESS for share in self.missing]
+        self._job.workers.map(partial(_make, self._cache, fill), tasks, label=label, costs=costs)
+
+    def entries(self) -> Iterator[tuple[Entry, Array, Array]]:
+        """Each piece's entry, the wanted rows' indices in the piece (ascending), and their positions in the rows."""
+        for share in self._shares:
+            entry = self._cache.get(share.key)
+            if entry is None:
+                raise CorpusError(f"{self._cache.folder} was emptied during the build. Build again.")
+            yield entry, share.indices, share.positions
+
+
+def _make(cache: Cache, fill: Fill, task: tuple[str, Piece]) -> None:
+    key, piece = task
+    with cache.create(key) as entry:
+        fill(piece, entry)
+
+
+def with_withheld(rows: Rows) -> Rows:
+    """The rows and, after them, the held-out rows that earlier curation dropped: those still bar training."""
+    if not len(rows.withheld):
+        return rows
+    table = np.concatenate([rows.table, rows.withheld])
+    rows.table = table[: len(rows)]  # one copy in memory, not two
+    return replace(rows, table=table, withheld=table[:0])

@@ -1,0 +1,87 @@
+"""The rules of comparison in plain Python, on words rather than hashes. Checks hold the fast code to them."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.stage import Job
+from corpus_assets.curation.characters import LETTER, SEPARATOR, WHOLE, class_of
+from corpus_assets.curation.minhash import SHINGLE
+from corpus_assets.curation.passages import OPENING, PROMPT, dialogue_of, turns_of
+from corpus_assets.curation.words import VERBATIM_BYTES
+from corpus_assets.sources.format import Rows
+from corpus_assets.sources.reading import read_texts
+
+Gram = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Said:
+    """One row's text."""
+
+    text: str
+    conversation: bool
+
+    @property
+    def dialogue(self) -> str:
+        return dialogue_of(self.text) if self.conversation else self.text
+
+    def shingles(self) -> set[Gram]:
+        words = words_of(self.dialogue)
+        return set(zip(*(words[skip:] for skip in range(SHINGLE)), strict=False)) or {_whole(self.dialogue)}
+
+    def ngrams(self, n: int, *, benchmark: bool) -> Iterator[Gram]:
+        for kind, text in turns_of(self.text) if self.conversation else [(OPENING, self.text)]:
+            if grams := _weighted_ngrams(words_of(text), n):
+                yield from grams
+            elif kind == OPENING or (kind == PROMPT and not benchmark):
+                yield _whole(text)
+
+
+def read_said(job: Job[Any], rows: Rows, positions: Array) -> list[Said]:
+    files = [rows.files[number] for number in rows.table["file"][positions].tolist()]
+    texts = read_texts(job, rows, positions)
+    return [Said(text, file.content.columns.conversation) for text, file in zip(texts, files, strict=True)]
+
+
+def jaccard(one: Said, other: Said) -> float:
+    first, second = one.shingles(), other.shingles()
+    return len(first & second) / len(first | second)
+
+
+def first_shared(row: Said, benchmark: Said, n: int) -> str | None:
+    known = set(benchmark.ngrams(n, benchmark=True))
+    return next((" ".join(gram).strip() for gram in row.ngrams(n, benchmark=False) if gram in known), None)
+
+
+def words_of(text: str, *, symbols: bool = False) -> list[str]:
+    folded = _folded(text)
+    classes = {character: class_of(character, symbols) for character in set(folded)}
+    spaced = {ord(key): " " if kind == SEPARATOR else f" {key} " for key, kind in classes.items() if kind != LETTER}
+    return folded.translate(spaced).split()
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _whole(text: str) -> Gram:
+    """Led by an empty word, so that it equals no n-gram."""
+    folded = _folded(text)
+    return ("", *((len(folded.encode()) <= VERBATIM_BYTES and words_of(text, symbols=True)) or [folded]))
+
+
+def _weighted_ngrams(words: list[str], n: int) -> list[Gram]:
+    weights = [min(class_of(word[0], False), WHOLE) for word in words]
+    grams, start, weight = [], 0, 0
+    for last, added in enumerate(weights):
+        weight += added
+        while weight >= n * WHOLE:
+            grams.append(tuple(words[start : last + 1]))
+            weight -= weights[start]
+            start += 1
+    return grams

@@ -1,0 +1,98 @@
+"""Rows' sketches and band keys: cached for each piece, then spilled to files that clustering reads a band at a time."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, offsets_of, slices, string_buffers, strings
+from corpus_assets.core.cache import EntryWriter, mapped
+from corpus_assets.core.stage import Job
+from corpus_assets.curation.minhash import AT_ONCE, BANDS, band_keys, band_width, similarities, sketches_of
+from corpus_assets.curation.passages import dialogue_of
+from corpus_assets.curation.pieces import PieceWork
+from corpus_assets.sources.format import Rows
+from corpus_assets.sources.reading import Piece, read_batches
+
+SIGNATURE_VERSION = 1  # raise it when the same words would give another entry
+KEYS = BANDS + 1
+PAIRS_A_TASK = 8 * AT_ONCE
+
+
+class Signatures:
+    """Rows are known here by their rank, `ranks[position]`."""
+
+    def __init__(self, job: Job[Any], rows: Rows, ranks: Array, threshold: float, scratch: Path) -> None:
+        self._job, self._scratch = job, scratch
+        width = band_width(threshold)
+        work = PieceWork(job, rows, "signatures", (SIGNATURE_VERSION, width))
+        work.complete(partial(_sign, width), "signing")
+        self._starts, self._sizes = np.empty(len(rows), np.int64), np.empty(len(rows), np.uint16)
+        self._spill(work, ranks)
+
+    def _spill(self, work: PieceWork, ranks: Array) -> None:
+        with ExitStack() as files:
+            sketch_file, rank_file, *band_files = (
+                files.enter_context(open(self._scratch / str(name), "wb"))
+                for name in ("sketches", "ranks", *range(KEYS))
+            )
+            for entry, indices, positions in work.entries():
+                offset = first = 0
+                for count, hashes in entry.meta:
+                    table = np.frombuffer(entry.payload, np.uint32, (1 + KEYS) * count, offset).reshape(-1, count)
+                    sketches = np.frombuffer(entry.payload, np.uint64, hashes, offset + table.nbytes)
+                    wanted = slice(*np.searchsorted(indices, np.array([first, first + count], indices.dtype)))
+                    chosen, ranked = indices[wanted] - first, ranks[positions[wanted]]
+                    self._starts[ranked] = sketch_file.tell() // 8 + offsets_of(table[0])[chosen]
+                    self._sizes[ranked] = table[0, chosen]
+                    sketch_file.write(sketches.data)
+                    rank_file.write(ranked.data)
+                    for file, keys in zip(band_files, table[1:].take(chosen, axis=1), strict=True):
+                        file.write(keys.data)
+                    offset, first = offset + table.nbytes + sketches.nbytes, first + count
+
+    def buckets(self, band: int) -> tuple[Array, Array]:
+        """The rows that share their key in this band, by key and then by rank, and which of them start a bucket."""
+        pairs = np.empty((len(self._sizes), 2), "<u4")
+        pairs[:, 0] = np.frombuffer(mapped(self._scratch / "ranks"), np.uint32)
+        pairs[:, 1] = np.frombuffer(mapped(self._scratch / str(band)), np.uint32)
+        pairs.view("<u8").ravel().sort()
+        leads = np.ones(len(pairs) + 1, bool)
+        np.not_equal(pairs[1:, 1], pairs[:-1, 1], out=leads[1:-1])
+        shared = ~(leads[:-1] & leads[1:])
+        return pairs[:, 0][shared], leads[:-1][shared]
+
+    def similarity(self, first: Array, second: Array) -> Array:
+        pairs = np.stack([first, second], axis=1)
+        chunks = [pairs[start : start + PAIRS_A_TASK] for start in range(0, len(pairs), PAIRS_A_TASK)]
+        if not chunks:
+            return np.empty(0)
+        tasks = [(self._starts[chunk], self._sizes[chunk]) for chunk in chunks]
+        costs = [2 * int(sizes.sum()) for _, sizes in tasks]
+        compare = partial(_compare, self._scratch / "sketches")
+        return np.concatenate(self._job.workers.map(compare, tasks, label="comparing", costs=costs))
+
+
+def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
+    """For each batch: the sketches' sizes, the keys band by band, then the sketches."""
+    entry.meta = []
+    for batch in read_batches(piece):
+        texts = batch.texts
+        if not len(texts):
+            continue
+        if piece.content.columns.conversation:
+            texts = strings([dialogue_of(row) if row else "" for row in slices(*string_buffers(texts))])
+        sizes, sketches = sketches_of(texts)
+        for values in (sizes.astype(np.uint32), band_keys(sizes, sketches, width), sketches):
+            entry.write(values)
+        entry.meta.append((len(sizes), len(sketches)))
+
+
+def _compare(path: Path, task: tuple[Array, Array]) -> Array:
+    sketches, starts, sizes = np.frombuffer(mapped(path), np.uint64), task[0], task[1].astype(np.int64)
+    spans = (slice(start, start + AT_ONCE) for start in range(0, len(starts), AT_ONCE))
+    return np.concatenate([similarities(sketches, starts[span], sizes[span]) for span in spans])
