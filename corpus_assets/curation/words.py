@@ -11,7 +11,7 @@ import xxhash
 
 from corpus_assets.core.arrays import Array, offsets_of, scrambled, to_arrow
 from corpus_assets.curation.characters import LETTER, SEPARATOR, WHOLE, classes_of
-from corpus_assets.sources.splits import _normalised as normalised
+from corpus_assets.sources.splits import normalised
 
 WORDS_VERSION = (1, unicodedata.unidata_version)  # raise it when the same text would give other hashes
 SLAB_BYTES = 1 << 18  # its words' arrays stay in the processor's cache
