@@ -1,8 +1,10 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and a bad recipe answer at once."""
 
+import json
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +12,11 @@ from corpus_assets import __version__
 from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.process import tune_process
+
+if TYPE_CHECKING:
+    from corpus_assets.core.settings import Recipe
+
+INTERRUPTED = 130
 
 app = typer.Typer(
     help="Build verified training corpora from one recipe file.",
@@ -46,9 +53,7 @@ def build(
     retrain: Annotated[bool, typer.Option("--retrain", help="Train or fetch tokenizers anew; ids may change.")] = False,
 ) -> None:
     """Build what has changed, with its inputs, and publish it once its checks pass."""
-    from corpus_assets.recipe import load_recipe
-
-    loaded = load_recipe(recipe)
+    loaded = _load(recipe)
     names = loaded.select(assets or [], with_inputs=True)
     from corpus_assets.cli.runs import run_build
 
@@ -58,9 +63,7 @@ def build(
 @app.command()
 def status(recipe: RecipePath, as_json: AsJson = False) -> None:
     """Say what a build would redo, and why. Writes nothing."""
-    from corpus_assets.recipe import load_recipe
-
-    loaded = load_recipe(recipe)
+    loaded = _load(recipe)
     from corpus_assets.cli.runs import run_status
 
     run_status(loaded, as_json=as_json)
@@ -69,9 +72,7 @@ def status(recipe: RecipePath, as_json: AsJson = False) -> None:
 @app.command()
 def verify(recipe: RecipePath, assets: AssetNames = None, as_json: AsJson = False) -> None:
     """Reread every byte and rerun every check."""
-    from corpus_assets.recipe import load_recipe
-
-    loaded = load_recipe(recipe)
+    loaded = _load(recipe)
     names = loaded.select(assets or [], with_inputs=False)
     from corpus_assets.cli.runs import run_verify
 
@@ -86,9 +87,7 @@ def show(
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
 ) -> None:
     """Decode one record, with its trained tokens marked and the file and row that it came from."""
-    from corpus_assets.recipe import load_recipe
-
-    loaded = load_recipe(recipe)
+    loaded = _load(recipe)
     [name] = loaded.select([asset], with_inputs=False)
     from corpus_assets.cli.show import run_show
 
@@ -106,10 +105,65 @@ def init(
     run_init(paths, recipe)
 
 
+@app.command()
+def ui(
+    recipe: RecipePath,
+    port: Annotated[int, typer.Option("--port", "-p", min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
+) -> None:
+    """Serve the Dagster UI, and run the recipe's schedules, until Ctrl-C."""
+    loaded = _load(recipe)
+    from corpus_assets.cli.ui import run_ui
+
+    run_ui(loaded, port)
+
+
+@app.command()
+def clean(
+    recipe: RecipePath,
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME]...",
+            help="Also remove an asset's earlier tokenizers or encoded rows, or an asset that has left the recipe.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
+) -> None:
+    """Free the cache that the recipe no longer needs."""
+    loaded = _load(recipe)
+    from corpus_assets.cli.clean import run_clean
+
+    run_clean(loaded, names or [], as_json=as_json, dry_run=dry_run)
+
+
+def _load(path: Path) -> "Recipe":
+    from corpus_assets.recipe import load_recipe
+
+    return load_recipe(path)
+
+
 def main() -> None:
     tune_process()
+    interrupts = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
     try:
         app(prog_name="corpus-assets")
-    except (CorpusError, OSError) as error:
+    except BaseException as error:
+        code = error.code if isinstance(error, SystemExit) else None
+        # An interrupt inside an import can surface as any other error.
+        if code == INTERRUPTED or (interrupts and code is None):
+            typer.echo("Stopped. Finished work is kept.", err=True)
+            sys.exit(INTERRUPTED)
+        if not isinstance(error, CorpusError | OSError):
+            raise
         typer.echo(printable(str(error)), err=True)
+        if "--json" in sys.argv:
+            typer.echo(json.dumps({"assets": {}, "error": str(error)}))
         sys.exit(2 if isinstance(error, RecipeError) else 1)

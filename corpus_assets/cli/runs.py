@@ -6,26 +6,46 @@ import threading
 from contextlib import suppress
 
 from corpus_assets.cli.terminal import Terminal, print_outcomes
-from corpus_assets.core.engine import Engine, Outcome
+from corpus_assets.core.engine import Engine, Outcome, stage_of
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
+from corpus_assets.report.page import PAGE, write_report
 
 
 def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool) -> int:
+    error = None
     with Terminal() as terminal, Engine(recipe, terminal, retrain=retrain) as engine:
         # Dagster takes a second to start on one core. The others hash the inputs meanwhile.
         head_start = threading.Thread(target=_head_start, args=(engine, names), daemon=True)
         head_start.start()
         from corpus_assets.orchestration.instance import materialize
 
-        materialize(engine, names, ready=head_start.join)
-    outcomes = {name: engine.outcomes.get(name) or Outcome("blocked") for name in names}
-    print_outcomes(outcomes, as_json=as_json)
-    return int(any(outcome.status not in ("built", "reused") for outcome in outcomes.values()))
+        try:
+            materialize(engine, names, ready=head_start.join)
+        except CorpusError as outside_the_assets:
+            error = str(outside_the_assets)
+        outcomes = {name: engine.outcomes.get(name) or _blocked(engine, name) for name in names}
+        published = [name for name, outcome in outcomes.items() if outcome.status in ("built", "reused")]
+        notes = [] if as_json else [note for name in published if (note := _advice(engine, name))]
+    notes += [] if error else [f"Report: {recipe.output / PAGE}"]
+    print_outcomes(outcomes, as_json=as_json, error=error, notes=notes)
+    return int(bool(error) or published != names)
+
+
+def _advice(engine: Engine, name: str) -> str:
+    advice = stage_of(engine.recipe.assets[name]).advice(*engine.as_published(name))
+    return advice and f"\n{name}: {advice.rstrip()}\n"
 
 
 def _head_start(engine: Engine, names: list[str]) -> None:
     with suppress(Exception):  # the build itself meets the same error, and reports it
         engine.prepare(names)
+
+
+def _blocked(engine: Engine, name: str) -> Outcome:
+    needed = engine.recipe.select([name], with_inputs=True)
+    failed = [key for key in needed if key in engine.outcomes and engine.outcomes[key].error]
+    return Outcome("blocked", reasons=[f"{key} failed" for key in failed])
 
 
 def run_status(recipe: Recipe, *, as_json: bool) -> None:
@@ -35,7 +55,14 @@ def run_status(recipe: Recipe, *, as_json: bool) -> None:
 
 
 def run_verify(recipe: Recipe, names: list[str], *, as_json: bool) -> int:
+    notes = []
     with Terminal() as terminal, Engine(recipe, terminal) as engine:
         outcomes = {name: engine.verify(name) for name in names}
-    print_outcomes(outcomes, as_json=as_json)
+        try:
+            write_report(engine)
+            notes.append(f"Report: {recipe.output / PAGE}")
+        except OSError as error:  # the verdicts stand
+            terminal.begin("report")
+            terminal.note(f"It could not be written: {error}.")
+    print_outcomes(outcomes, as_json=as_json, notes=notes)
     return int(any(outcome.status != "passed" for outcome in outcomes.values()))

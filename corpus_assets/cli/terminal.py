@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import os
 import sys
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 from rich.console import Console
@@ -13,13 +15,13 @@ from rich.text import Text
 
 from corpus_assets.core.engine import Outcome
 from corpus_assets.core.markdown import printable
+from corpus_assets.report.figures import headline
 
 _STYLES = {"built": "green", "passed": "green", "fresh": "green", "reused": "cyan", "failed": "bold red"}
-_HEADLINES = ("tokens", "vocab_size")
 
 
 class Terminal:
-    """Shows notes and progress on stderr."""
+    """Shows notes and progress on stderr. In a `with` block, whatever a library prints goes there too."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True)
@@ -38,12 +40,18 @@ class Terminal:
         self._asset = ""
 
     def __enter__(self) -> Terminal:
+        sys.stdout.flush()
+        self._stdout = os.dup(1)
+        os.dup2(2, 1)
         self._bars.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if not self._bars.disable:
             self._bars.stop()
+        sys.stdout.flush()
+        os.dup2(self._stdout, 1)
+        os.close(self._stdout)
 
     def begin(self, name: str) -> None:
         self._asset = f"{name}: "
@@ -58,20 +66,34 @@ class Terminal:
         self._bars.update(self._bar, completed=done)
 
 
-def print_outcomes(outcomes: dict[str, Outcome], *, as_json: bool) -> None:
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value)), flush=True)  # all ASCII, so nothing in it can steer a terminal
+
+
+def stdout_console() -> Console:
+    console = Console(highlight=False)
+    console.width = console.width if console.is_terminal else 200
+    return console
+
+
+def print_outcomes(
+    outcomes: dict[str, Outcome], *, as_json: bool, error: str | None = None, notes: Sequence[str] = ()
+) -> None:
+    """`error` is one that belongs to no asset."""
     if as_json:
-        sys.stdout.buffer.write(msgspec.json.encode({"assets": outcomes}) + b"\n")
+        print_json({"assets": outcomes} | ({"error": error} if error else {}))
     else:
         _print_table(outcomes)
-    sys.stdout.flush()
-    errors = Console(stderr=True, soft_wrap=True)
+    console = Console(stderr=True, soft_wrap=True)
+    for note in () if as_json else notes:
+        console.print(Text(printable(note)))
     for name, outcome in outcomes.items():
         for check, result in outcome.checks.items():
             if not result.passed and not result.blocking and not as_json:
-                errors.print(Text.assemble(("warning ", "yellow"), f"{name}, {check}: {printable(result.message)}"))
-    for name, outcome in outcomes.items():
-        if outcome.error:
-            errors.print(Text.assemble(("error ", "bold red"), f"{name}: {printable(outcome.error)}"))
+                console.print(Text.assemble(("warning ", "yellow"), f"{name}, {check}: {printable(result.message)}"))
+    errors = [f"{name}: {outcome.error}" for name, outcome in outcomes.items() if outcome.error]
+    for message in filter(None, [*errors, error]):
+        console.print(Text.assemble(("error ", "bold red"), printable(message)))
 
 
 def _print_table(outcomes: dict[str, Outcome]) -> None:
@@ -81,25 +103,13 @@ def _print_table(outcomes: dict[str, Outcome]) -> None:
     table.add_column("", overflow="fold")
     for name, outcome in outcomes.items():
         passed = sum(result.passed for result in outcome.checks.values())
-        pending = outcome.status in ("stale", "missing")
+        pending = outcome.status in ("stale", "missing", "blocked")
         table.add_row(
             name,
             Text(outcome.status, _STYLES.get(outcome.status, "yellow")),
             (outcome.sha256 or "")[:12],
             f"{passed}/{len(outcome.checks)}" if outcome.checks else "",
             f"{outcome.seconds:.1f} s" if outcome.status != "blocked" else "",
-            Text(printable("; ".join(outcome.reasons)) if pending else _summary(outcome.stats)),
+            Text(printable("; ".join(outcome.reasons) if pending else headline(outcome.stats))),
         )
-    console = Console()
-    console.width = console.width if console.is_terminal else 200
-    console.print(table)
-
-
-def _summary(stats: dict[str, Any]) -> str:
-    parts = [f"{stats[key]:,} {key.replace('vocab_size', 'entries')}" for key in _HEADLINES if key in stats]
-    if "rows_kept" in stats:
-        dropped = ", ".join(f"{count:,} {reason}" for reason, count in stats["dropped"].items())
-        parts.append(f"{stats['rows_kept']:,} rows" + (f" (dropped {dropped})" if dropped else ""))
-    elif "rows" in stats:
-        parts.append(f"{stats['rows']:,} rows")
-    return ", ".join(parts)
+    stdout_console().print(table)

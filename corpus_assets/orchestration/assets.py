@@ -1,7 +1,6 @@
-"""One Dagster asset, with its checks, for each entry of the recipe."""
+"""One Dagster asset, with its checks, for each entry of the recipe; the files behind them; and the report."""
 
-import logging
-import time
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -16,33 +15,7 @@ from corpus_assets.core.manifest import listing_sha256
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.metadata import metadata_of
-
-ENGINE = "corpus_engine"
-PROGRESS_SECONDS = 15
-
-
-class LogObserver:
-    """Notes, and now and then progress, in the run's log."""
-
-    def __init__(self, log: logging.Logger) -> None:
-        self._log = log
-        self._label, self._started, self._logged = "", 0.0, 0.0
-
-    def begin(self, name: str) -> None:
-        self._label = name
-
-    def note(self, text: str) -> None:
-        self._log.info(printable(text))
-
-    def progress(self, label: str, done: int, total: int) -> None:
-        now = time.monotonic()
-        if label != self._label or not done:
-            self._label, self._started, self._logged = label, now, now
-        elif now - self._logged > PROGRESS_SECONDS:
-            self._logged = now
-            self._log.info(
-                f"{label}: {done / total:.0%}, about {(now - self._started) * (total / done - 1):,.0f} s left"
-            )
+from corpus_assets.orchestration.run import REPORT, RUN, STEP_SUFFIX, LogObserver, Run
 
 
 def files_key(name: str) -> dg.AssetKey:
@@ -56,12 +29,12 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
     def observe(context: dg.OpExecutionContext) -> dg.ObserveResult:
         try:
             hashes = stage_of(settings).outside(Engine(recipe, LogObserver(context.log)).job(name))
-        except CorpusError as error:
-            raise dg.Failure(printable(str(error))) from None
+        except (CorpusError, OSError) as error:
+            raise dg.Failure(printable(str(error)), allow_retries=False) from None
         return dg.ObserveResult(data_version=dg.DataVersion(listing_sha256(hashes)), metadata={"files": len(hashes)})
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        description = f"The files that {name} reads, by content."
+        description = f"The files that `{name}` reads. Observe them to see whether their content has changed."
         return dg.observable_source_asset(key=files_key(name), group_name=settings.group, description=description)(
             observe
         )
@@ -70,54 +43,104 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
 def entry_asset(recipe: Recipe, name: str) -> dg.AssetsDefinition:
     settings = recipe.assets[name]
     stage, key = stage_of(settings), dg.AssetKey(name)
-    spec = dg.AssetSpec(
-        key,
-        deps=[*settings.inputs, *([files_key(name)] if settings.reads_files else [])],
-        description=type(settings).__doc__,
-        group_name=settings.group,
-        kinds={settings.kind},
-        code_version=cache_key(stage.version, settings.as_json(), stage.seeded and recipe.seed)[:16],
-        metadata={"settings": dg.MetadataValue.json(settings.as_json())},
-        skippable=True,
-    )
+    upstream = [*map(dg.AssetKey, settings.inputs), *([files_key(name)] if settings.reads_files else [])]
     check_specs = [
         dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=check.blocks(settings))
         for check in checks_of(settings)
     ]
 
+    # Left to itself, Dagster names inputs and outputs after their assets, and refuses names such as `class`.
     @dg.multi_asset(
-        name=f"build_{name}", specs=[spec], check_specs=check_specs, can_subset=True, required_resource_keys={ENGINE}
-    )
-    def run(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        engine: Engine = getattr(context.resources, ENGINE)
-        selected = {check.name for check in context.selected_asset_check_keys}
-        if key in context.selected_asset_keys:
-            outcome = engine.build(name)
-            if not outcome.error:
-                yield from _materialization(engine, name, outcome)
-        else:
-            outcome = engine.verify(name, selected)
-        results = {check: result for check, result in outcome.checks.items() if check in selected}
-        for check, result in results.items():
-            yield dg.AssetCheckResult(
-                asset_key=key,
-                check_name=check,
-                passed=result.passed,
-                severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-                metadata={"message": dg.MetadataValue.text(printable(result.message))},
+        name=name + STEP_SUFFIX,
+        ins={f"input_{number}": dg.AssetIn(each, dagster_type=dg.Nothing) for number, each in enumerate(upstream)},
+        outs={
+            "result": dg.AssetOut(
+                key=key,
+                dagster_type=dg.Nothing,
+                is_required=False,
+                description=type(settings).__doc__,
+                group_name=settings.group,
+                kinds={settings.kind},
+                code_version=cache_key(stage.version, settings.as_json(), stage.seeded and recipe.seed)[:16],
+                metadata={"settings": dg.MetadataValue.json(settings.as_json())},
             )
+        },
+        check_specs=check_specs,
+        can_subset=True,
+        required_resource_keys={RUN},
+    )
+    def step(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        engine: Engine = getattr(context.resources, RUN).engine
+        selected = {check.name for check in context.selected_asset_check_keys}
+        try:
+            if key in context.selected_asset_keys:
+                outcome = engine.build(name)
+                events = [] if outcome.error else _materialization(engine, name, outcome)
+            else:
+                outcome, events = engine.verify(name, selected), []
+        except Exception:
+            bug = f"corpus-assets has a bug. Please report this:\n{traceback.format_exc()}"
+            engine.outcomes[name] = Outcome("failed", error=bug)
+            raise
+        yield from events
+        for check, result in outcome.checks.items():
+            if check in selected:
+                yield dg.AssetCheckResult(
+                    asset_key=key,
+                    check_name=check,
+                    passed=result.passed,
+                    severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
+                    metadata={"message": dg.MetadataValue.text(printable(result.message))},
+                )
         if outcome.error:
             raise dg.Failure(printable(outcome.error), allow_retries=False)
 
-    return run
+    return step
 
 
-def _materialization(engine: Engine, name: str, outcome: Outcome) -> Iterator[Any]:
+def _materialization(engine: Engine, name: str, outcome: Outcome) -> list[Any]:
     job, asset = engine.as_published(name)
+    events: list[Any] = []
+    provenance = {}
     if job.settings.reads_files:
         hashes = asset.manifest.fingerprint.outside
-        tags = {"dagster/data_version": listing_sha256(hashes)}
-        yield dg.AssetObservation(files_key(name), metadata={"files": len(hashes)}, tags=tags)
-    yield dg.MaterializeResult(
-        asset_key=name, data_version=dg.DataVersion(asset.manifest.sha256), metadata=metadata_of(job, asset, outcome)
+        version = listing_sha256(hashes)
+        events.append(
+            dg.AssetObservation(
+                files_key(name), metadata={"files": len(hashes)}, tags={"dagster/data_version": version}
+            )
+        )
+        # Dagster looked up the files' version before this step observed them, and would call the result unsynced.
+        provenance[f"dagster/input_data_version/{files_key(name).to_user_string()}"] = version
+    result: dg.MaterializeResult[Any] = dg.MaterializeResult(
+        asset_key=name,
+        data_version=dg.DataVersion(asset.manifest.sha256),
+        metadata=metadata_of(job, asset, outcome),
+        tags=provenance,
     )
+    return [*events, result]
+
+
+def report_asset() -> dg.AssetsDefinition:
+    # A dependency on the entries would keep it from running after a failure. The lowest priority puts it last.
+    @dg.multi_asset(
+        name=REPORT,
+        specs=[
+            dg.AssetSpec(
+                REPORT,
+                description="Every asset's checks, sha256, lineage and row account, and what the last build changed.",
+                group_name=REPORT,
+                kinds={"html"},
+            )
+        ],
+        op_tags={"dagster/priority": -1},
+        required_resource_keys={RUN},
+    )
+    def step(context: dg.AssetExecutionContext) -> dg.MaterializeResult[Any]:
+        run: Run = getattr(context.resources, RUN)
+        try:
+            return dg.MaterializeResult(metadata=run.report())
+        except (CorpusError, OSError) as error:
+            raise dg.Failure(printable(f"The report could not be written: {error}"), allow_retries=False) from None
+
+    return step

@@ -3,52 +3,65 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+import yaml
+from sqlalchemy.exc import DBAPIError
 
-from corpus_assets.core.atomic import replacing
 from corpus_assets.core.engine import Engine
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.definitions import BUILD_JOB, definitions_for
-
-# Capturing stdout would start two processes for every step, and take the terminal from the progress bars.
-INSTANCE_SETTINGS = """\
-telemetry:
-  enabled: false
-compute_logs:
-  module: dagster._core.storage.noop_compute_log_manager
-  class: NoOpComputeLogManager
-"""
+from corpus_assets.orchestration.definitions import assets_for
+from corpus_assets.orchestration.home import SETTINGS, instance_home
+from corpus_assets.orchestration.run import REPORT, STEP_SUFFIX
+from corpus_assets.orchestration.schedules import BUILD_JOB
 
 
-def instance_home(recipe: Recipe) -> Path:
-    """`DAGSTER_HOME` where the user has one, else a folder in the output."""
-    if home := os.environ.get("DAGSTER_HOME"):
-        return Path(home).expanduser()
-    folder = recipe.output / ".dagster"
-    if not (folder / "dagster.yaml").exists():
-        with replacing(folder / "dagster.yaml") as file:
-            file.write(INSTANCE_SETTINGS.encode())
-    return folder
+@contextmanager
+def open_instance(recipe: Recipe) -> Iterator[dg.DagsterInstance]:
+    home, ours = instance_home(recipe), yaml.safe_load(SETTINGS.read_bytes())
+    overrides = {key: ours[key] for key in ("telemetry", "compute_logs")}  # in a user's own instance too
+    try:
+        with dg.DagsterInstance.local_temp(os.fspath(home), overrides) as instance:
+            yield instance
+    except DBAPIError as error:
+        raise CorpusError(_unwritable(home, error.orig)) from error
+
+
+def _unwritable(home: Path, cause: object) -> str:
+    return (
+        f"Dagster's run history in {home} cannot be written: {cause}. If the disk is full, free some space; "
+        "if the history is damaged, move that folder away. Then build again; finished work is kept."
+    )
 
 
 def materialize(engine: Engine, names: list[str], ready: Callable[[], None]) -> None:
-    """Run the named entries as one Dagster run. What became of each is in `engine.outcomes`."""
-    job = definitions_for(engine.recipe, engine).resolve_job_def(BUILD_JOB)
-    with dg.DagsterInstance.from_config(str(instance_home(engine.recipe))) as instance:
+    """Run the named entries and the report as one Dagster run. What became of each is in `engine.outcomes`."""
+    selection = dg.AssetSelection.assets(*names, REPORT)
+    definitions = dg.Definitions(assets_for(engine.recipe, engine), jobs=[dg.define_asset_job(BUILD_JOB, selection)])
+    job = definitions.resolve_job_def(BUILD_JOB)
+    with open_instance(engine.recipe) as instance:
         ready()
-        result = job.execute_in_process(
-            run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
-            instance=instance,
-            asset_selection=[dg.AssetKey(name) for name in names] if len(names) < len(engine.recipe.assets) else None,
-            raise_on_error=False,
-        )
-    for event in result.get_step_failure_events():
-        error = event.step_failure_data.error
-        outcome = engine.outcomes.get((event.step_key or "").removeprefix("build_"))
-        if error and "Interrupt" in error.to_string().partition("Stack Trace")[0]:
-            raise KeyboardInterrupt
-        if error and not (outcome and outcome.error):
-            raise RuntimeError(f"corpus-assets has a bug. Please report this:\n{error.to_string()}")
+        quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+        result = job.execute_in_process(quiet, instance, raise_on_error=False)
+    for event in result.all_events:
+        # A run that failed for a step's sake repeats that step's error.
+        if event.is_failure and not getattr(event.event_specific_data, "first_step_failure_event", None):
+            _raise_unless_in_outcomes(engine, event)
+
+
+def _raise_unless_in_outcomes(engine: Engine, event: dg.DagsterEvent) -> None:
+    error = getattr(event.event_specific_data, "error", None)
+    outcome = engine.outcomes.get((event.step_key or "").removesuffix(STEP_SUFFIX))
+    if error is None or (outcome and outcome.error):
+        return
+    if "Interrupt" in error.cls_name:
+        raise KeyboardInterrupt
+    if error.cls_name == "Failure":
+        raise CorpusError(event.step_failure_data.user_failure_data.description)  # type: ignore[union-attr]
+    if "sqlite3." in (text := error.to_string()):
+        raise CorpusError(_unwritable(instance_home(engine.recipe), text.split("sqlite3.")[1].splitlines()[0]))
+    raise CorpusError(f"corpus-assets has a bug. Please report this:\n{text}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dagster as dg
@@ -11,8 +10,10 @@ from corpus_assets.core.engine import Outcome, stage_of
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.stage import Job
-
-MOST_ENTRIES = 20  # a larger mapping is one JSON value, not a plot for each key
+from corpus_assets.report.figures import flattened
+from corpus_assets.report.model import Report
+from corpus_assets.report.page import PAGE
+from corpus_assets.report.summary import as_markdown
 
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
@@ -24,16 +25,17 @@ def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]
         "path": dg.MetadataValue.path(asset.folder),
         "seconds": outcome.seconds,
         "bytes": sum(file.bytes for file in asset.manifest.files.values()),
-        **dict(_flattened(outcome.stats)),
+        **dict(flattened(outcome.stats)),  # Dagster plots numbers over time, but only those at the top level
         **outcome.work,
         **{title: dg.MetadataValue.md(text) for title, text in previews.items()},
     }
 
 
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dagster plots numbers over time, but only those at the top level."""
-    for key, value in values.items():
-        if isinstance(value, dict) and len(value) <= MOST_ENTRIES:
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def report_metadata(report: Report) -> dict[str, Any]:
+    return {
+        "verdict": report.verdict,
+        "report": dg.MetadataValue.md(as_markdown(report)),
+        "path": dg.MetadataValue.path(report.recipe.output / PAGE),
+        "checks_passed": sum(result.passed for result in report.checks),
+        "checks_failed": sum(not result.passed for result in report.checks),
+    }

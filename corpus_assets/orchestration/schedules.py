@@ -1,0 +1,44 @@
+"""The jobs, and the recipe's schedules for them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from corpus_assets.core.settings import Recipe
+from corpus_assets.orchestration.run import REPORT, runs_in_progress
+
+BUILD_JOB = "build"
+VERIFY_JOB = "verify"
+
+
+def jobs_for(recipe: Recipe) -> list[Any]:
+    entries, report = dg.AssetSelection.assets(*recipe.assets), dg.AssetSelection.assets(REPORT)
+    checks = dg.AssetSelection.checks_for_assets(*recipe.assets)
+    return [
+        dg.define_asset_job(BUILD_JOB, entries | report, description="Rebuilds what has changed, and reuses the rest."),
+        dg.define_asset_job(VERIFY_JOB, checks | report, description="Rereads every byte, and reruns every check."),
+    ]
+
+
+def schedules_for(recipe: Recipe) -> Iterator[dg.ScheduleDefinition]:
+    for job, cron in ((BUILD_JOB, recipe.schedule), (VERIFY_JOB, recipe.verify_schedule)):
+        if cron:
+            yield _schedule(job, cron)
+
+
+def _schedule(job: str, cron: str) -> dg.ScheduleDefinition:
+    def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # Runs that outlast the interval would otherwise pile up behind the output's lock.
+        if any(run.job_name == job for run in runs_in_progress(context.instance)):
+            return dg.SkipReason(f"The last {job} is still running.")
+        return dg.RunRequest()
+
+    return dg.ScheduleDefinition(
+        name=f"{job}_schedule",
+        job_name=job,
+        cron_schedule=cron,
+        execution_timezone="UTC",
+        execution_fn=tick,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )

@@ -1,0 +1,112 @@
+"""The report as Markdown, for the Dagster UI. Names and counts are ours; all other text goes in as code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from corpus_assets.core.markdown import code
+from corpus_assets.report import figures
+from corpus_assets.report.details import Lengths
+from corpus_assets.report.model import Report
+
+_MARKS = {"passed": "✅", "warning": "⚠️", "stale": "⚠️", "failed": "❌"}
+_LEVELS = "▁▂▃▄▅▆▇█"
+MOST_CHARACTERS = 1000
+
+
+def as_markdown(report: Report) -> str:
+    entries = report.entries
+    parts = [f"## {'❌ ' if report.having('failed') else ''}{_name(report.verdict)}"]
+    for entry in report.having("failed"):
+        lines = [code(line, MOST_CHARACTERS) for line in entry.failure.splitlines()]
+        parts += [f"### {_name(entry.name)} failed", *lines, entry.consequence]
+    parts += _section(
+        "Warnings",
+        ("asset", "check", "message"),
+        [(_name(entry.name), check, _text(message)) for entry, check, message in report.warnings],
+    )
+    parts += _section(
+        "Assets",
+        ("asset", "status", "checks", "holds", "from", "sha256"),
+        [
+            (
+                _name(entry.name),
+                f"{_MARKS.get(entry.status, '')} {entry.status}",
+                entry.score,
+                figures.headline(entry.stats),
+                _name(", ".join(entry.settings.inputs)),
+                code(entry.sha256),
+            )
+            for entry in entries
+        ],
+    )
+    parts += _section(
+        "What the last build changed",
+        ("asset", "why", "result"),
+        [(_name(entry.name), _text(entry.why), entry.change) for entry in report.rebuilt],
+    ) or ["### What the last build changed", "Nothing."]
+    parts += _section(
+        "Row account",
+        ("asset", "from", "read", "kept", "dropped"),
+        [
+            (
+                _name(entry.name),
+                _name(entry.rows_from),
+                entry.stats["rows_read"],
+                entry.stats["rows_kept"],
+                figures.dropped(entry.stats),
+            )
+            for entry in report.accounts
+        ],
+    )
+    parts += _section(
+        "Source mix",
+        ("asset", "source", "training tokens", "share"),
+        [
+            (_name(entry.name), _text(source), tokens, figures.share(fraction))
+            for entry in entries
+            for source, tokens, fraction in entry.mix
+        ],
+    )
+    parts += _section(
+        "Lengths",
+        ("asset", "unit", "histogram, log scale", ""),
+        [
+            (_name(entry.name), lengths.unit, _sparkline(lengths), lengths.summary)
+            for entry in entries
+            if (lengths := entry.details.lengths)
+        ],
+    )
+    parts += _section(
+        "Packing efficiency",
+        ("asset", "positions that hold tokens"),
+        [(_name(entry.name), figures.share(entry.packing)) for entry in entries if entry.packing is not None],
+    )
+    parts += _section(
+        "Checks",
+        ("asset", "", "check", "message"),
+        [
+            (_name(entry.name), _MARKS[figures.verdict(result)], check, _text(result.message))
+            for entry in entries
+            for check, result in entry.record.checks.items()
+        ],
+    )
+    return "\n\n".join(parts)
+
+
+def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    body = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in rows]
+    lines = [f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *body)]
+    return [f"### {title}", "\n".join(lines)] if body else []
+
+
+def _name(text: str) -> str:
+    return text.replace("_", "\\_")
+
+
+def _text(text: str) -> str:
+    return code(text.replace("\\|", "\\ |")).replace("|", "\\|")
+
+
+def _sparkline(lengths: Lengths) -> str:
+    return "".join(_LEVELS[round(count / max(lengths.counts) * (len(_LEVELS) - 1))] for count in lengths.counts)
