@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -16,38 +17,35 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.expected import require_expected
-from corpus_assets.sources.files import find_files, handles_for, hash_files
-from corpus_assets.sources.format import ROW, SPLITS, Rows, SourceFile, read_files, write_rows
+from corpus_assets.sources.files import hashed_handles, identities
+from corpus_assets.sources.format import ROW, ROW_GROUP, SPLITS, Rows, SourceFile, read_files, write_rows
+from corpus_assets.sources.formats import format_of
+from corpus_assets.sources.listing import Found, find_files
 from corpus_assets.sources.reading import READER_VERSION, Piece
-from corpus_assets.sources.scan import BAD, EMPTY, Summary, cached_scan, scan, survey
+from corpus_assets.sources.scan import BAD, EMPTY, Summary, cached_scan, scan
 from corpus_assets.sources.settings import Source
 from corpus_assets.sources.splits import assign_splits, split_from_name
+from corpus_assets.sources.survey import survey_all
 
 Scanned = list[tuple[Piece, Summary]]  # one file
 
 
-def file_hashes(job: Job[Source]) -> dict[str, str]:
-    names = [file.name for file in find_files(job.recipe, job.settings.files)]
-    hashes = dict(zip(names, hash_files(job, names), strict=True))
-    if job.settings.manifest:
-        require_expected(job.recipe, job.settings.manifest, hashes)
-    return hashes
+def file_identities(job: Job[Source]) -> dict[str, str]:
+    files = find_files(job.recipe, job.settings).files
+    if manifest := job.settings.manifest:
+        if not job.recipe.resolve(manifest).is_file():
+            raise CorpusError(f"`manifest: {manifest}` is not a file. Give its path from the recipe's folder.")
+        files.append(Found(manifest, ""))
+    return identities(job, files)
 
 
 def build(job: Job[Source], folder: Path) -> Stats:
-    cache, scanned = _scan_files(job)
-    declared = _declared_splits(job)
-    table = np.empty(sum(summary.rows for file in scanned for _, summary in file), ROW)
-    verdicts = np.empty(len(table), np.uint8)
-    start = 0
-    for number, file in enumerate(scanned):
-        file_start = start
-        for piece, summary in file:
-            stop = start + summary.rows
-            part = table[start:stop]
-            part["file"], part["row"] = number, np.arange(start - file_start, stop - file_start)
-            verdicts[start:stop] = _fill(part, cache, piece, job.settings, declared.get(piece.handle.name))
-            start = stop
+    found = _data_files(job)
+    hashed = hashed_handles(job, found)
+    if job.settings.manifest:
+        require_expected(job.recipe, job.settings.manifest, {handle.name: sha256 for handle, sha256 in hashed})
+    cache, scanned = _scan_files(job, survey_all(job, hashed))
+    table, verdicts = _row_table(cache, scanned, _declared_splits(job, found), job.settings)
     bad = np.flatnonzero(verdicts == BAD)
     if len(bad) > job.settings.max_bad_rows:
         raise CorpusError(_bad_rows_message(job, scanned, len(bad)))
@@ -58,7 +56,7 @@ def build(job: Job[Source], folder: Path) -> Stats:
     account.drop(np.flatnonzero(verdicts == EMPTY), "empty")
     account.drop(bad, "bad_row")
     stats = account.write(folder)
-    kept = table if account.kept.all() else table[account.kept]
+    kept = _compacted(table, account.kept)
     write_rows(folder, Rows(files, kept, table[:0], kinds))
     return (
         stats
@@ -76,44 +74,77 @@ def row_stats(table: Array) -> Stats:
     return {"splits": dict(zip(SPLITS, counts, strict=True)), "text_bytes": int(table["bytes"].sum())}
 
 
-def _scan_files(job: Job[Source]) -> tuple[Cache, list[Scanned]]:
-    handles = handles_for(job, job.outside)
-    tasks = [(handles[name], sha256) for name, sha256 in job.outside.items()]
-    surveyed = job.workers.map(partial(survey, job.settings), tasks, label="surveying", costs=[0] * len(tasks))
+def _data_files(job: Job[Source]) -> list[Found]:
+    listing = find_files(job.recipe, job.settings)
+    if listing.skipped:
+        job.observer.note(f"Not read, as their names are not those of data files: {some(listing.skipped, 5)}.")
+    files = [file for file in listing.files if file.name in job.outside]  # newer ones wait for the next build
+    documents = [file.name for file in files if not job.settings.format and format_of(file.name)[0] == "text"]
+    if 0 < len(documents) < len(files):
+        job.observer.note(f"Read as one document each: {some(documents)}. Use `exclude` if they are not data.")
+    return files
+
+
+def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[Cache, list[Scanned]]:
     pieces = [piece for file in surveyed for piece in file]
     keys = [piece.key for piece in pieces]
     cache = job.cache("rows", keys)
     sizes = [piece.handle.bytes // len(file) for file in surveyed for piece in file]
-    unseen = [0 if cache.path(key).exists() else size for key, size in zip(keys, sizes, strict=True)]
+    unseen = [0 if os.path.exists(f"{cache.folder}/{key}") else size for key, size in zip(keys, sizes, strict=True)]
     job.work["bytes_scanned"] += sum(unseen)
-    costs = [size * (4 if piece.content.compression else 1) for piece, size in zip(pieces, unseen, strict=True)]
+    costs = [
+        size and size * (4 if piece.content.compression else 1) + piece.handle.opening_cost
+        for piece, size in zip(pieces, unseen, strict=True)
+    ]
     summaries = iter(job.workers.map(partial(scan, cache), pieces, label="scanning", costs=costs))
     return cache, [[(piece, next(summaries)) for piece in file] for file in surveyed]
 
 
-def _declared_splits(job: Job[Source]) -> dict[str, int]:
+def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
     if job.settings.split:
         return dict.fromkeys(job.outside, SPLITS.index(job.settings.split))
-    found = find_files(job.recipe, job.settings.files)
-    declared = {file.name: split for file in found if (split := split_from_name(file.below_root))}
+    declared = {file.name: split for file in found if (split := split_from_name(file.below_root.split("/")))}
     for split in sorted(set(declared.values())):
         names = [name for name in declared if declared[name] == split]
         job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {some(names)}.")
     return declared
 
 
-def _fill(part: Array, cache: Cache, piece: Piece, settings: Source, split: int | None) -> Array:
-    """Copy a piece's scan into the table, and return its rows' verdicts."""
-    found = cached_scan(cache, piece)
-    if found is None:
-        raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
-    for field in ("text_hash", "text_hash_low", "key_hash", "bytes", "kind"):
-        part[field] = found.rows[field]
-    if split is None:
-        part["split"] = assign_splits(found.rows["key_hash"], found.rows["bucket"], settings.validation, settings.test)
-    else:
-        part["split"] = split
-    return found.rows["verdict"]
+def _row_table(cache: Cache, scanned: list[Scanned], declared: dict[str, int], settings: Source) -> tuple[Array, Array]:
+    """Every row, and its verdict."""
+    table = np.empty(sum(summary.rows for file in scanned for _, summary in file), ROW)
+    verdicts, buckets = np.empty(len(table), np.uint8), np.empty(len(table), np.uint16)
+    start = 0
+    for number, file in enumerate(scanned):
+        file_start = start
+        for piece, summary in file:
+            found = cached_scan(cache, piece)
+            if found is None:
+                raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
+            stop = start + summary.rows
+            part = table[start:stop]
+            part["file"], part["row"] = number, np.arange(start - file_start, stop - file_start)
+            for field in ("text_hash", "text_hash_low", "key_hash", "bytes", "kind"):
+                part[field] = found.rows[field]
+            verdicts[start:stop], buckets[start:stop] = found.rows["verdict"], found.rows["bucket"]
+            start = stop
+    table["split"] = assign_splits(table["key_hash"], buckets, settings.validation, settings.test)
+    if declared:
+        by_name = np.array([declared.get(file[0][0].handle.name, -1) for file in scanned], np.int8)[table["file"]]
+        table["split"][by_name >= 0] = by_name[by_name >= 0]
+    return table, verdicts
+
+
+def _compacted(table: Array, keep: Array) -> Array:
+    """`table[keep]` in the table's own memory, as a copy would double the build's peak."""
+    if keep.all():
+        return table
+    size = 0
+    for start in range(0, len(table), ROW_GROUP):
+        part = table[start : start + ROW_GROUP][keep[start : start + ROW_GROUP]]
+        table[size : size + len(part)] = part
+        size += len(part)
+    return table[:size]
 
 
 def _describe(job: Job[Source], file: Scanned, allowance: int) -> SourceFile:
@@ -130,6 +161,7 @@ def _bad_rows_message(job: Job[Source], scanned: list[Scanned], count: int) -> s
         for piece, summary in file:
             for row, line, reason in summary.problems:
                 place = f"row {rows_before + row}" if line is None else f"line {lines_before + line + 1}"
+                place += f" (row {rows_before + row})" * (piece.content.format == "json")  # an array may be one line
                 problems.append(f"{piece.handle.name} {place}: {reason}.")
             rows_before += summary.rows
             lines_before += summary.lines
@@ -139,11 +171,9 @@ def _bad_rows_message(job: Job[Source], scanned: list[Scanned], count: int) -> s
 
 def preview(_job: Job[Source], asset: Asset) -> dict[str, str]:
     files = read_files(asset.folder)
-    rows = [
-        (file.name, file.bytes, sum(count for _, _, count in file.pieces), file.content.sha256) for file in files[:20]
-    ]
+    rows = [(file.name, file.bytes, file.rows, file.content.sha256) for file in files[:20]]
     more = f"\n\nAll {len(files):,} are in files.json." if len(files) > len(rows) else ""
     return {"input_files": markdown.table(("file", "bytes", "rows", "sha256"), rows) + more}
 
 
-STAGE = Stage(version=READER_VERSION, build=build, outside=file_hashes, preview=preview)
+STAGE = Stage(version=READER_VERSION, build=build, outside=file_identities, preview=preview)

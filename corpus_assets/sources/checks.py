@@ -12,8 +12,8 @@ from corpus_assets.core.freshness import outside_changes
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.sources.account import DROPPED
-from corpus_assets.sources.build import file_hashes
-from corpus_assets.sources.format import read_files
+from corpus_assets.sources.build import file_identities
+from corpus_assets.sources.format import count_rows, read_files
 from corpus_assets.sources.settings import Source
 
 
@@ -41,10 +41,8 @@ def rows_offered(job: Job[Any], names: list[str]) -> int:
 @check()
 def rows_balance(_job: Job[Source], asset: Asset) -> str:
     """Every row of every file is in the row table or in dropped.parquet."""
-    in_files = sum(count for file in read_files(asset.folder) for _, _, count in file.pieces)
-    return require_balance(
-        asset, rows_read=in_files, rows_kept=pq.read_metadata(asset.folder / "rows.parquet").num_rows
-    )
+    in_files = sum(file.rows for file in read_files(asset.folder))
+    return require_balance(asset, rows_read=in_files, rows_kept=count_rows(asset.folder))
 
 
 @check(blocking=False)
@@ -62,12 +60,12 @@ def most_rows_are_usable(_job: Job[Source], asset: Asset) -> str:
 def inputs_unchanged(job: Job[Source], asset: Asset) -> str:
     """The input files are still the ones that were scanned."""
     try:
-        now = file_hashes(job)
+        now = file_identities(job)
     except CorpusError as error:
         raise CheckFailed(str(error)) from error
     if changes := list(outside_changes(asset.manifest.fingerprint.outside, now)):
         raise CheckFailed(f"Since the scan, {some(changes)}. Build again to take that up.")
-    return f"{len(now):,} files have the recorded sha256."
+    return f"{len(now):,} files are as recorded."
 
 
 CHECKS = [rows_balance, most_rows_are_usable, inputs_unchanged]

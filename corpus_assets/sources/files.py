@@ -1,26 +1,22 @@
-"""Finds a source's files and opens them."""
+"""One version of one input file, on disk or in object storage: its identity, its hash and its bytes."""
 
 from __future__ import annotations
 
-import glob
+import hashlib
 import os
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import takewhile
-from pathlib import Path
 from typing import Any, BinaryIO
 
 from corpus_assets.core.digests import stamp
 from corpus_assets.core.errors import CorpusError, InputChanged
 from corpus_assets.core.settings import Recipe
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.formats import KNOWN_ENDINGS, format_of
+from corpus_assets.sources.listing import Found
+from corpus_assets.sources.remote import Version, is_url, open_object, version_of
 
-
-@dataclass(frozen=True)
-class Found:
-    name: str  # as the recipe spells it
-    below_root: tuple[str, ...]  # the part of the path that may declare a split
+REQUEST_COST = 2_000_000  # waiting for a server, in the bytes of text that could be read meanwhile
+PARALLEL_REQUESTS = 16
 
 
 @dataclass(frozen=True)
@@ -28,79 +24,117 @@ class Handle:
     """One version of one file. It can be sent to workers."""
 
     name: str
-    path: str
+    path: str  # or URL
     bytes: int
     stamp: str
 
+    @property
+    def remote(self) -> bool:
+        return is_url(self.path)
+
+    @property
+    def opening_cost(self) -> int:
+        return REQUEST_COST * self.remote
+
     def open(self) -> BinaryIO:
+        """Call `require_unchanged` before trusting what was read."""
+        if self.remote:
+            return open_object(self.path, self.bytes)
         self.require_unchanged()
         return open(self.path, "rb")
 
     def require_unchanged(self) -> None:
-        if not os.path.exists(self.path) or stamp(self.path) != self.stamp:
+        try:
+            unchanged = (
+                version_of(self.path) == Version(self.bytes, self.stamp)
+                if self.remote
+                else stamp(self.path) == self.stamp
+            )
+        except FileNotFoundError:
+            unchanged = False
+        if not unchanged:
             raise InputChanged(f"{self.name} was changed or removed while it was being read. Build again.")
 
 
-def find_files(recipe: Recipe, patterns: list[str]) -> list[Found]:
-    """In the recipe's order and then by name, each file once."""
-    found: dict[str, Found] = {}
-    for pattern in patterns:
-        matches = sorted(_expand(recipe, pattern), key=lambda file: file.name)
-        if not matches:
-            raise CorpusError(
-                f"`files: {pattern}` matches no data file (looked in {recipe.path.parent}, but not in the output "
-                f"folder). Paths are relative to the recipe, and names end in one of: {', '.join(KNOWN_ENDINGS)}."
-            )
-        for file in matches:
-            found.setdefault(os.path.normpath(file.name), file)
-    return list(found.values())
+def open_handle(recipe: Recipe, file: Found) -> Handle:
+    if file.version:
+        return Handle(file.name, file.name, file.version.bytes, file.version.tag)
+    path = _path(recipe, file.name)
+    return Handle(file.name, path, os.path.getsize(path), stamp(path))
 
 
-def hash_files(job: Job[Any], names: list[str]) -> list[str]:
-    return job.digests.of_all([job.recipe.resolve(name) for name in names])
+def identities(job: Job[Any], files: list[Found]) -> dict[str, str]:
+    """Name to a value that changes with the content: a local file's sha256, or a hash of an object's version."""
+    local = [file.name for file in files if not file.version]
+    try:
+        hashes = dict(zip(local, job.digests.of_all([_path(job.recipe, name) for name in local]), strict=True))
+    except FileNotFoundError as error:
+        raise CorpusError(
+            f"{error.filename} is a broken link, or has just been removed. Restore or remove it."
+        ) from None
+    return {file.name: _version_hash(file.version) if file.version else hashes[file.name] for file in files}
+
+
+def hashed_handles(job: Job[Any], files: list[Found]) -> list[tuple[Handle, str]]:
+    """Each file as `job.outside` saw it, with its sha256. An object is downloaded for that once a version."""
+    local = handles_for(job, {file.name: job.outside[file.name] for file in files if not file.version})
+    remote = [open_handle(job.recipe, file) for file in files if file.version]
+    for handle in remote:
+        if _version_hash(Version(handle.bytes, handle.stamp)) != job.outside[handle.name]:
+            raise InputChanged(f"{handle.name} changed during the build. Build again.")
+    hashed = {name: (handle, job.outside[name]) for name, handle in local.items()}
+    hashed |= {handle.name: (handle, sha256) for handle, sha256 in zip(remote, _hash_objects(job, remote), strict=True)}
+    return [hashed[file.name] for file in files]
 
 
 def handles_for(job: Job[Any], hashes: dict[str, str]) -> dict[str, Handle]:
     """Handles of the named files, which must still have these hashes."""
-    handles = {}
     try:
-        for name in hashes:
-            path = str(job.recipe.resolve(name))
-            handles[name] = Handle(name, path, os.path.getsize(path), stamp(path))
-        current = hash_files(job, list(hashes))
+        local = [open_handle(job.recipe, Found(name, "")) for name in hashes if not is_url(name)]
+        current = job.digests.of_all([handle.path for handle in local])
     except FileNotFoundError as error:
         raise InputChanged(f"{error.filename} has been removed since it was scanned. Build again.") from error
-    for (name, expected), digest in zip(hashes.items(), current, strict=True):
-        if digest != expected:
-            raise InputChanged(f"{name} has changed since it was scanned. Build again.")
-    return handles
+    urls = [name for name in hashes if is_url(name)]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as threads:
+        remote = list(threads.map(lambda url: _object_handle(job, url, hashes[url]), urls))
+    for handle, digest in zip(local + remote, current + _hash_objects(job, remote), strict=True):
+        if digest != hashes[handle.name]:
+            raise InputChanged(f"{handle.name} has changed since it was scanned. Build again.")
+    return {handle.name: handle for handle in local + remote}
 
 
-def _expand(recipe: Recipe, pattern: str) -> Iterator[Found]:
-    spelled = Path(pattern)
-    if recipe.resolve(pattern).exists():  # brackets in a real name are no glob
-        root, matches = spelled if recipe.resolve(pattern).is_dir() else spelled.parent, [spelled]
-    else:
-        root = Path(*takewhile(lambda part: not glob.has_magic(part), spelled.parts))
-        rest = os.path.join("", *spelled.parts[len(root.parts) :])
-        matches = [root / match for match in glob.glob(rest, root_dir=recipe.resolve(str(root)), recursive=True)]
-    output = os.path.realpath(recipe.output)
-    for match in matches:
-        for name in _data_files(recipe, match, output, by_name=match == spelled):
-            yield Found(name.as_posix(), name.parts[len(root.parts) :])
+def _path(recipe: Recipe, name: str) -> str:
+    """`recipe.resolve`, at a tenth of the cost."""
+    return os.path.join(os.path.dirname(recipe.path), os.path.expanduser(name))
 
 
-def _data_files(recipe: Recipe, name: Path, output: str, *, by_name: bool) -> Iterator[Path]:
-    path = recipe.resolve(str(name))
-    real = os.path.realpath(path)
-    if os.path.commonpath([real, output]) == output:
-        return
-    if not path.is_dir():
-        if format_of(name.name):
-            yield name
-        elif by_name:
-            raise CorpusError(f"The format of {name} is unknown. End its name in one of: {', '.join(KNOWN_ENDINGS)}.")
-    elif not (path.is_symlink() and Path(os.path.realpath(path.parent)).is_relative_to(real)):
-        for child in os.listdir(path):
-            if not child.startswith("."):
-                yield from _data_files(recipe, name / child, output, by_name=False)
+def _version_hash(version: Version) -> str:
+    return hashlib.sha256(f"{version.bytes}:{version.tag}".encode()).hexdigest()
+
+
+def _object_handle(job: Job[Any], url: str, sha256: str) -> Handle:
+    """The version last seen with this hash, which saves a request; reading finds out if it is gone."""
+    if known := job.digests.recall(f"{url} with {sha256}"):
+        size, _, tag = known.partition(":")
+        return Handle(url, url, int(size), tag)
+    if version := version_of(url):
+        return Handle(url, url, version.bytes, version.tag)
+    raise InputChanged(f"{url} has been removed since it was scanned. Build again.")
+
+
+def _hash_objects(job: Job[Any], handles: list[Handle]) -> list[str]:
+    hashes = {handle: job.digests.recall(f"{handle.path} at {handle.bytes}:{handle.stamp}") or "" for handle in handles}
+    if unknown := [handle for handle, sha256 in hashes.items() if not sha256]:
+        costs = [handle.bytes + REQUEST_COST for handle in unknown]
+        hashes.update(zip(unknown, job.workers.map(_download_hash, unknown, label="hashing", costs=costs), strict=True))
+    for handle, sha256 in hashes.items():
+        job.digests.remember(f"{handle.path} at {handle.bytes}:{handle.stamp}", sha256)
+        job.digests.remember(f"{handle.path} with {sha256}", f"{handle.bytes}:{handle.stamp}")
+    return list(hashes.values())
+
+
+def _download_hash(handle: Handle) -> str:
+    with handle.open() as stream:
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+    handle.require_unchanged()
+    return digest

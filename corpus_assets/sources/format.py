@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, Lookup, strings, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, offsets_of, strings, to_arrow, to_numpy
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
@@ -53,7 +53,16 @@ class Columns(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.text is None
 
 
-class Content(msgspec.Struct, frozen=True):
+class Dialect(msgspec.Struct, frozen=True):
+    """How one CSV or TSV file is written."""
+
+    delimiter: str = ""
+    quoted: bool = True
+    header: list[str] = []
+    header_bytes: int = 0  # with all that comes before it
+
+
+class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that decides which rows a file gives."""
 
     sha256: str
@@ -61,6 +70,7 @@ class Content(msgspec.Struct, frozen=True):
     compression: str | None
     encoding: str
     columns: Columns
+    dialect: Dialect | None = None
 
 
 class SourceFile(msgspec.Struct):
@@ -71,6 +81,10 @@ class SourceFile(msgspec.Struct):
     pieces: list[tuple[int, int, int]]  # start and stop, in the format's own unit, and the rows between them
     allow_special_tokens: bool
     max_bad_rows: int  # what is left of the source's allowance
+
+    @property
+    def rows(self) -> int:
+        return sum(count for _, _, count in self.pieces)
 
 
 class _Index(msgspec.Struct):
@@ -113,20 +127,24 @@ def read_files(folder: Path) -> list[SourceFile]:
     return _read_index(folder).files
 
 
-def read_rows(folder: Path) -> Rows:
+def count_rows(folder: Path) -> int:
+    return int(pq.read_metadata(folder / "rows.parquet").num_rows)
+
+
+def read_rows(folder: Path, out: Array | None = None) -> Rows:
+    """`out`, of `count_rows` ROWs, receives the table."""
     index = _read_index(folder)
-    return Rows(
-        index.files, _read_table(folder / "rows.parquet"), _read_table(folder / "withheld.parquet"), index.kinds
-    )
+    table, withheld = _read_table(folder / "rows.parquet", out), _read_table(folder / "withheld.parquet")
+    return Rows(index.files, table, withheld, index.kinds)
 
 
 def _read_index(folder: Path) -> _Index:
     return msgspec.json.decode((folder / "files.json").read_bytes(), type=_Index)
 
 
-def _read_table(path: Path) -> Array:
+def _read_table(path: Path, out: Array | None = None) -> Array:
     with pq.ParquetFile(path) as file:
-        table = np.empty(file.metadata.num_rows, ROW)
+        table = np.empty(file.metadata.num_rows, ROW) if out is None else out
         start = 0
         for batch in file.iter_batches(ROW_GROUP):
             for field in ROW.names or ():
@@ -150,7 +168,13 @@ class RowFinder:
 
     def __init__(self, rows: Rows) -> None:
         self._numbers = {(entry.source, entry.name): number for number, entry in enumerate(rows.files)}
-        self._lookup = Lookup((rows.table["file"].astype(np.int64) << 40) + rows.table["row"])
+        # A slot for every row of every file. The last file is an empty one, which unknown files stand for.
+        self._sizes = np.array([entry.rows for entry in rows.files] + [0], np.int64)
+        self._firsts = offsets_of(self._sizes)
+        self._positions = np.full(self._firsts[-1] + 1, -1, np.min_scalar_type(-len(rows) - 1))
+        for start in range(0, len(rows), ROW_GROUP):
+            part = rows.table[start : start + ROW_GROUP]
+            self._positions[self._firsts[part["file"]] + part["row"]] = np.arange(start, start + len(part))
 
     def positions(self, origins: pa.RecordBatch) -> Array:
         """Where each `source`, `file` and `row` stands in the rows; -1 where it does not."""
@@ -161,4 +185,6 @@ class RowFinder:
         files = [
             self._numbers.get((sources[pair // len(names)], names[pair % len(names)]), -1) for pair in pairs.tolist()
         ]
-        return self._lookup.positions((np.array(files, np.int64)[inverse] << 40) + to_numpy(origins["row"]))
+        file, row = np.array(files, np.int64)[inverse], to_numpy(origins["row"])
+        slots = np.where((row >= 0) & (row < self._sizes[file]), self._firsts[file] + row, -1)
+        return self._positions[slots].astype(np.int64)

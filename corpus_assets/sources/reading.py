@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -28,10 +31,19 @@ from corpus_assets.sources.conversations import BadRow, split_key, to_conversati
 from corpus_assets.sources.files import Handle, handles_for
 from corpus_assets.sources.format import Content, Rows
 from corpus_assets.sources.formats import reader_of
-from corpus_assets.sources.formats.base import Block, Input
+from corpus_assets.sources.formats.base import Block
+from corpus_assets.sources.formats.columnar import python_values
+from corpus_assets.sources.formats.json_rows import TOO_DEEP
+from corpus_assets.sources.formats.streams import Input
 
-READER_VERSION = 1  # raise it when the same file would give other rows
-_PLAIN_TYPES = (pa.types.is_string, pa.types.is_large_string, pa.types.is_binary, pa.types.is_large_binary)
+READER_VERSION = 2  # raise it when the same file would give other rows
+_PLAIN_TYPES = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_binary,
+    pa.types.is_large_binary,
+    pa.types.is_string_view,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,7 @@ class Piece:
     start: int
     stop: int
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The same for the same rows, whatever the file is called."""
         return cache_key(READER_VERSION, self.content, self.start, self.stop)
@@ -68,9 +80,11 @@ class Batch:
 
 def read_batches(piece: Piece, *, with_keys: bool = False) -> Iterator[Batch]:
     """Every row of a piece."""
+    if piece.start == piece.stop:
+        return
     content = piece.content
     names = content.columns.by_role()
-    source = Input(piece.handle, content.compression, content.encoding)
+    source = Input(piece.handle, content.compression, content.encoding, content.dialect)
     conversation = content.columns.conversation
     wanted = list(dict.fromkeys(names.values()))
     for block in reader_of(content.format).read(source, piece.start, piece.stop, wanted, nested=conversation):
@@ -92,33 +106,48 @@ def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
             yield indices, batch.texts if whole else batch.texts.take(to_arrow(indices - first))
         first += batch.block.size
         if high == len(part.indices):
-            break
-    part.piece.handle.require_unchanged()
+            part.piece.handle.require_unchanged()
+            return
 
 
 def parts_of(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Part, Array, Array]]:
     """Group some rows by piece. Beside each part: where its rows stand in `positions`, and in `part.indices`."""
-    by_file = list(groups(rows.table["file"][positions]))
+    narrow = np.uint32 if len(positions) < 2**32 else np.int64
+    by_file = [(number, slots.astype(narrow)) for number, slots in groups(rows.table["file"][positions])]
     handles = handles_for(job, {rows.files[number].name: rows.files[number].content.sha256 for number, _ in by_file})
     parts = []
     for number, slots in by_file:
         file = rows.files[number]
-        row, sizes = rows.table["row"][positions[slots]], rows.table["bytes"][positions[slots]]
+        row = rows.table["row"][positions[slots]]
         firsts = offsets_of([count for _, _, count in file.pieces])
-        for piece_number, members in groups(owners(firsts, row)):
+        for piece_number, members in _by_piece(firsts, row):
             start, stop, _ = file.pieces[piece_number]
-            indices, inverse = np.unique(row[members] - firsts[piece_number], return_inverse=True)
+            indices, inverse = _distinct((row[members] - firsts[piece_number]).astype(np.uint32))
+            size = int(rows.table["bytes"][positions[slots[members]]].sum())
             piece = Piece(handles[file.name], file.content, start, stop)
-            parts.append(
-                (Part(piece, indices.astype(np.uint32), int(sizes[members].sum()), number), slots[members], inverse)
-            )
+            parts.append((Part(piece, indices, size, number), slots[members], inverse))
     return parts
+
+
+def _by_piece(firsts: Array, row: Array) -> Iterable[tuple[int, Array | slice]]:
+    if np.any(row[1:] < row[:-1]):
+        return groups(owners(firsts, row))
+    ends = pairwise(np.searchsorted(row, firsts).tolist())
+    return [(number, slice(start, stop)) for number, (start, stop) in enumerate(ends) if start < stop]
+
+
+def _distinct(indices: Array) -> tuple[Array, Array]:
+    """`np.unique` with the inverse, without its sort where the indices already ascend."""
+    if np.all(indices[1:] > indices[:-1]):
+        return indices, np.arange(len(indices), dtype=np.uint32)
+    distinct, inverse = np.unique(indices, return_inverse=True)
+    return distinct, inverse.astype(np.uint32)
 
 
 def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
     """The text of a few rows, for samples and checks."""
     parts = parts_of(job, rows, positions)
-    costs = [min(part.piece.handle.bytes, 4_000_000) for part, _, _ in parts]
+    costs = [min(part.piece.handle.bytes, 4_000_000) + part.piece.handle.opening_cost for part, _, _ in parts]
     found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
     texts = [""] * len(positions)
     for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
@@ -170,23 +199,17 @@ def _as_strings(column: pa.Array) -> pa.LargeStringArray | None:
 def _python_values(column: pa.Array | list[Any], block: Block) -> list[Any]:
     if isinstance(column, list):
         return column
-    values = []
+    with suppress(ValueError):
+        return python_values(column)
+    values: list[Any] = [None] * len(column)
     for position in range(len(column)):
         try:
-            values.append(_without_padding(column[position].as_py()))
-        except UnicodeDecodeError:
-            block.problems.setdefault(position, "the text is not UTF-8")
-            values.append(None)
+            [values[position]] = python_values(column.slice(position, 1))
+        except ValueError as error:
+            block.problems.setdefault(
+                position, "the text is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+            )
     return values
-
-
-def _without_padding(value: Any) -> Any:
-    """Arrow gives every row each key that any row has, as null; those were never in the data."""
-    if isinstance(value, dict):
-        return {key: _without_padding(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_without_padding(item) for item in value]
-    return value.decode() if isinstance(value, bytes) else value
 
 
 def _conversations(block: Block, names: dict[str, str], with_keys: bool) -> Batch:
@@ -196,10 +219,11 @@ def _conversations(block: Block, names: dict[str, str], with_keys: bool) -> Batc
     for position, values in enumerate(zip(*columns, strict=True)):
         try:
             conversation = to_conversation(dict(zip(roles, values, strict=True)))
-        except BadRow as error:
-            block.problems.setdefault(position, str(error))
-            conversation = None
-        texts.append(msgspec.json.encode(conversation) if conversation else b"")
+            text = msgspec.json.encode(conversation) if conversation else b""
+        except (BadRow, RecursionError) as error:
+            block.problems.setdefault(position, str(error) if isinstance(error, BadRow) else TOO_DEEP)
+            conversation, text = None, b""
+        texts.append(text)
         if with_keys:
             keys.append(split_key(conversation) if conversation else "")
     return Batch(block, strings(texts), strings(keys) if with_keys else None)

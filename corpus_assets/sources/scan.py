@@ -1,4 +1,4 @@
-"""The workers' half of a source: survey a file, then hash and classify the rows of each piece."""
+"""The workers' half of a source: hash and classify the rows of each piece."""
 
 from __future__ import annotations
 
@@ -10,14 +10,9 @@ import xxhash
 
 from corpus_assets.core.arrays import Array, slices, string_buffers, to_numpy
 from corpus_assets.core.cache import Cache
-from corpus_assets.core.errors import CorpusError
-from corpus_assets.sources.columns import ColumnsMissing, choose_columns
-from corpus_assets.sources.files import Handle
-from corpus_assets.sources.format import Columns, Content
-from corpus_assets.sources.formats import format_of, reader_of
-from corpus_assets.sources.formats.base import MAX_ROW_BYTES, Input
+from corpus_assets.sources.format import Columns
+from corpus_assets.sources.formats import base
 from corpus_assets.sources.reading import Batch, Piece, blank, read_batches, text_column
-from corpus_assets.sources.settings import Source
 from corpus_assets.sources.splits import hash_keys
 
 KEPT, EMPTY, BAD = range(3)
@@ -50,35 +45,13 @@ class Scan:
     summary: Summary
 
 
-def survey(settings: Source, task: tuple[Handle, str]) -> list[Piece]:
-    """A file's pieces. One without rows has a single empty range."""
-    handle, sha256 = task
-    declared = format_of(handle.name)
-    if declared is None:
-        raise CorpusError(f"The format of {handle.name} is unknown.")
-    format_name, compression = declared
-    reader, source = reader_of(format_name), Input(handle, compression, settings.encoding)
-    missing = None
-    for names in reader.column_names(source):
-        try:
-            columns = choose_columns(names, settings, handle.name)
-        except ColumnsMissing as error:
-            missing = error
-            continue
-        content = Content(sha256, format_name, compression, settings.encoding, columns)
-        return [Piece(handle, content, start, stop) for start, stop in reader.ranges(source)]
-    if missing:
-        raise missing
-    return [Piece(handle, Content(sha256, format_name, compression, settings.encoding, Columns(text="text")), 0, 0)]
-
-
 def scan(cache: Cache, piece: Piece) -> Summary:
     """Put the piece's rows in the cache, unless they are there."""
     if found := cached_scan(cache, piece):
         return found.summary
     summary = Summary()
     with cache.create(piece.key) as entry:
-        for batch in read_batches(piece, with_keys=True) if piece.start != piece.stop else ():
+        for batch in read_batches(piece, with_keys=True):
             entry.write(_classify(batch, piece.content.columns, summary))
         entry.meta = summary
     return summary
@@ -95,8 +68,8 @@ def _classify(batch: Batch, columns: Columns, summary: Summary) -> Array:
     offsets, data = string_buffers(batch.texts)
     sizes = np.diff(offsets)
     empty = blank(batch.texts)
-    for position in np.flatnonzero(sizes > MAX_ROW_BYTES).tolist():
-        block.problems[position] = f"the row is over the limit of {MAX_ROW_BYTES:,} bytes"
+    for position in np.flatnonzero(sizes > base.MAX_ROW_BYTES).tolist():
+        block.problems[position] = f"the row is over the limit of {base.MAX_ROW_BYTES:,} bytes"
     keys = batch.texts if batch.keys is None else batch.keys
     if columns.split_by:
         keys = text_column(block, columns.split_by, any_scalar=True)

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, groups, owners, positions_in, scrambled
+from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, scrambled
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
-from corpus_assets.sources.format import TEST, TRAIN, VALIDATION, Rows, SourceFile, read_rows
+from corpus_assets.sources.format import ROW, TEST, TRAIN, VALIDATION, Rows, SourceFile, count_rows, read_rows
 
 SPOT_BYTES = 200_000
 SPOT_PIECES = 3
+SPOT_POOL = 50_000
+LOOKUP_ROWS = 1 << 20
 
 
 def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
     """The rows of these inputs in order, and for each row the position of its input in `names`."""
-    parts = [read_rows(job.input(name).folder) for name in names]
+    folders = [job.input(name).folder for name in names]
+    ends = offsets_of([count_rows(folder) for folder in folders])
+    joined = np.empty(ends[-1], ROW)  # read into in place, as joining copies would double the peak
+    parts = [read_rows(folder, out) for folder, out in zip(folders, np.split(joined, ends[1:-1]), strict=True)]
     numbers: dict[tuple[str, str], int] = {}
     files: list[SourceFile] = []
     for part in parts:
@@ -31,7 +37,7 @@ def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
             table["file"] = renumbered[table["file"]]
     rows = Rows(
         files,
-        parts[0].table if len(parts) == 1 else np.concatenate([part.table for part in parts]),
+        joined,
         np.concatenate([part.withheld for part in parts]),
         {code: label for part in parts for code, label in part.kinds.items()},
     )
@@ -51,10 +57,12 @@ def drop_leaks(account: Account) -> None:
     table = account.rows.table
     held_out = np.concatenate([table[table["split"] != TRAIN], account.rows.withheld])
     for split, barred in ((TRAIN, held_out), (VALIDATION, held_out[held_out["split"] == TEST])):
-        candidates = np.flatnonzero(table["split"] == split)
-        for field in ("key_hash", "text_hash"):
-            found = positions_in(barred[field], table[field][candidates])
-            account.drop(candidates[found >= 0], "leak", barred[found[found >= 0]])
+        step = max(LOOKUP_ROWS, len(barred))  # each lookup also indexes all the barred rows
+        for field, start in product(("key_hash", "text_hash"), range(0, len(table), step)):
+            part = table[start : start + step]
+            found = positions_in(barred[field], part[field])
+            leaks = np.flatnonzero((found >= 0) & (part["split"] == split))
+            account.drop(start + leaks, "leak", barred[found[leaks]])
 
 
 def require_training_rows(account: Account, names: Sequence[str]) -> None:
@@ -67,9 +75,12 @@ def require_training_rows(account: Account, names: Sequence[str]) -> None:
 
 def _duplicates(table: Array) -> tuple[Array, Array]:
     """The positions of the copies that go, and of the row that stays for each."""
-    hashes = np.sort(table["text_hash"])
-    repeated = hashes[1:][hashes[1:] == hashes[:-1]]
-    suspects = np.flatnonzero(positions_in(repeated, table["text_hash"]) >= 0)
+    repeated = _repeated(table["text_hash"])
+    step = max(LOOKUP_ROWS, len(repeated))
+    suspected = np.zeros(len(table), bool)
+    for start in range(0, len(table), step):
+        suspected[start : start + step] = positions_in(repeated, table["text_hash"][start : start + step]) >= 0
+    suspects = np.flatnonzero(suspected)
     high, low = table["text_hash"][suspects], table["text_hash_low"][suspects]
     order = np.lexsort((TEST - table["split"][suspects], low, high))  # stable, so input order breaks ties
     suspects, high, low = suspects[order], high[order], low[order]
@@ -78,14 +89,21 @@ def _duplicates(table: Array) -> tuple[Array, Array]:
     return suspects[~leads], suspects[leads][np.cumsum(leads) - 1][~leads]
 
 
+def _repeated(values: Array) -> Array:
+    ordered = np.sort(values)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
 def spot_sample(rows: Rows, candidates: Array, seed: int, count: int = 128) -> Array:
     """Seeded positions for a check to reread: from a few pieces of every source, and little text in all."""
     table = rows.table
     chosen = [np.empty(0, np.int64)]
     sources = {name: number for number, name in enumerate(dict.fromkeys(file.source for file in rows.files))}
     source_of = np.array([sources[file.source] for file in rows.files], np.int32)
-    for _, members in groups(source_of[table["file"][candidates]]):
-        pool = candidates[members]
+    source = source_of[table["file"][candidates]]
+    for number in np.flatnonzero(np.bincount(source)):
+        pool = candidates[source == number]
+        pool = pool[:: 1 + len(pool) // SPOT_POOL]
         pool = pool[np.argsort(scrambled(table["text_hash"][pool], seed), kind="stable")]
         sizes = table["bytes"][pool]
         pool = pool[sizes <= max(SPOT_BYTES // 8, sizes.min())]

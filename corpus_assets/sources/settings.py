@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
@@ -20,6 +21,28 @@ def _text_encoding(name: str) -> str:
     return codecs.lookup(name).name.removesuffix("-sig")
 
 
+def _places(patterns: list[str]) -> list[str]:
+    """No message repeats a URL, which may hold a secret."""
+    for pattern in patterns:
+        if url := re.fullmatch(r"(\w+)://([^/]*)(.*)", pattern, re.DOTALL):
+            if url[1] not in ("s3", "gs", "hf"):
+                raise ValueError(f"{url[1]}:// is not read; use s3://, gs:// or hf://, or download the files")
+            if ":" in url[2] or re.search(r"\?.*=", url[2] + url[3]):
+                raise ValueError(
+                    "a URL is recorded in manifests, so it may hold no credentials; set them in the environment"
+                )
+        elif not pattern.strip() or "\0" in pattern:
+            raise ValueError("a path is empty or holds a zero byte; for the recipe's own folder write `.`")
+    return patterns
+
+
+def _delimiter(value: str) -> str:
+    value = value.replace("\\t", "\t")  # YAML leaves the escape as it is, outside double quotes
+    if len(value) != 1 or not value.isascii() or value in '"\r\n\0':
+        raise ValueError('give one ASCII character, such as ";" or "\\t"')
+    return value
+
+
 class Source(Settings):
     """The rows of some files: each hashed, given a split and accounted for."""
 
@@ -29,8 +52,14 @@ class Source(Settings):
     reads_files = True
 
     kind: Literal["source"]
-    files: OneOrMore = Field(description="A path, folder, glob or URL, or a list of them.")
-    text: str | None = Field(None, description="The column that holds a document.")
+    files: Annotated[OneOrMore, AfterValidator(_places)] = Field(
+        description="A path, folder, glob or URL (s3://, gs://, hf://), or a list of them."
+    )
+    exclude: OneOrMore | None = Field(None, description="Names or globs of files and folders to leave out.")
+    format: Literal["parquet", "jsonl", "json", "csv", "tsv", "arrow", "text"] | None = Field(
+        None, description="Read every file as this, whatever its name ends in."
+    )
+    text: str | None = Field(None, description="The column that holds a document; `a.b` is a nested one.")
     messages: str | None = Field(None, description="The column that holds a conversation.")
     prompt: str | None = Field(None, description="The column that holds the user's turn.")
     think: str | None = Field(None, description="The column that holds the reasoning before `answer`.")
@@ -40,6 +69,10 @@ class Source(Settings):
     test: Share = Field(0.005, description="The share of split keys held out for test.")
     split: Literal["train", "validation", "test"] | None = Field(None, description="Put every row in this split.")
     encoding: Annotated[str, AfterValidator(_text_encoding)] = Field("utf-8", description="The files' text encoding.")
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = Field(
+        None, description="What separates CSV or TSV fields; by default the tab, comma, `;` or bar in the header."
+    )
+    quoted: bool = Field(True, description="Whether a double quote that starts a CSV or TSV field encloses it.")
     max_bad_rows: Count = Field(0, description="How many unreadable rows to drop and list before failing.")
     allow_special_tokens: bool = Field(False, description="Encode special tokens' spellings as those tokens.")
     manifest: str | None = Field(None, description="A `sha256sum` listing that the files must match.")

@@ -28,7 +28,9 @@ SPLIT_RULE = (
     "A row's key (its split_by value, else its first user turn, else its text) is NFKC-normalised, casefolded and "
     "whitespace-collapsed; its SHA-256 modulo 1000 picks the split, unless the source or the file's name sets one."
 )
-_HELD_OUT_NAME = re.compile(r"(test|validation|valid|val|dev|eval)([-_]?\d+(-of-\d+(-[0-9a-f]+)?)?)?", re.IGNORECASE)
+_HELD_OUT_NAME = re.compile(
+    r"(test|validation|valid|val|dev|eval)([-_]?\d+|(_\w+)?[-_]?\d+-of-\d+(-[0-9a-f]+)?)?", re.IGNORECASE
+)
 _WORD_WEIGHTS = np.array([pow(2, 32 * word, 1000) for word in reversed(range(8))], np.uint64)
 _SPACE = 32
 _STRETCH = 256
@@ -105,6 +107,23 @@ def _fold_ascii(data: Array) -> Array:
     return folded
 
 
+def _narrowed(texts: pa.LargeStringArray) -> pa.LargeStringArray:
+    """U+FF01 to U+FF5E as the ASCII that NFKC would give.
+
+    NFKC is many times faster on text that it leaves as it is, and Chinese has these in every sentence.
+    """
+    offsets, data = string_buffers(texts)
+    leads = np.flatnonzero(data == 0xEF)
+    codes = 0xF000 | (data[leads + 1] & 0x3F).astype(np.int64) << 6 | data[leads + 2] & 0x3F
+    wide = (codes >= 0xFF01) & (codes <= 0xFF5E)
+    if not wide.any():
+        return texts
+    leads, data, keep = leads[wide], data.copy(), np.ones(len(data), bool)
+    data[leads] = codes[wide] - 0xFEE0
+    keep[leads + 1] = keep[leads + 2] = False
+    return strings_from(_count_before(keep, offsets), compress(data, keep))
+
+
 def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
     """NFKC and casefold, of only those stretches that are not ASCII.
 
@@ -117,8 +136,8 @@ def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
     stretches = strings_from(cuts, data)
     foreign = to_arrow(~to_numpy(pc.string_is_ascii(stretches)))
     folded = []
-    for stretch in stretches.filter(foreign).to_pylist():
-        stretch = unicodedata.normalize("NFKC", stretch).casefold()
+    for stretch in _narrowed(stretches.filter(foreign)).to_pylist():
+        stretch = unicodedata.normalize("NFKC", stretch.replace("\u3000", " ").replace("…", "...")).casefold()
         for space in "\x85\u1680\u2028\u2029":  # the only whitespace outside ASCII that NFKC leaves
             stretch = stretch.replace(space, " ")
         folded.append(stretch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -11,23 +12,33 @@ if TYPE_CHECKING:
 FORMATS = {
     ".parquet": "parquet",
     ".pq": "parquet",
-    ".jsonl": "json_lines",
-    ".ndjson": "json_lines",
-    ".json": "json_lines",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".arrow": "arrow",
+    ".arrows": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
+    ".txt": "text",
+    ".md": "text",
+    ".markdown": "text",
 }
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
-KNOWN_ENDINGS = [*FORMATS, f"those with {', '.join(COMPRESSIONS)} added"]
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2", ".xz": "xz"}
+KNOWN_ENDINGS = f"{', '.join(FORMATS)}, perhaps with one of {', '.join(COMPRESSIONS)} after it"
+_MODULES = {"jsonl": "json_lines", "json": "json_values", "csv": "delimited", "tsv": "delimited"}
 
 
-def format_of(name: str) -> tuple[str, str | None] | None:
-    """The format and compression that a file's name declares."""
+def format_of(name: str) -> tuple[str | None, str | None]:
+    """The format and the compression that a file's name declares."""
     stem, dot, ending = name.lower().rpartition(".")
     compression = COMPRESSIONS.get(dot + ending)
     if compression:
         _, dot, ending = stem.rpartition(".")
-    format_name = FORMATS.get(dot + ending)
-    return (format_name, compression) if format_name else None
+    return FORMATS.get(dot + ending), compression
 
 
+@cache
 def reader_of(format_name: str) -> Format:
-    return cast("Format", import_module(f"{__name__}.{format_name}"))
+    return cast("Format", import_module(f"{__name__}.{_MODULES.get(format_name, format_name)}"))

@@ -1,74 +1,40 @@
-"""What a format's module provides."""
+"""What a format's module provides, and the limits that all formats share."""
 
 from __future__ import annotations
 
-import bz2
-import codecs
-import gzip
-import io
-import lzma
-import sys
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, Protocol
+from itertools import pairwise
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from corpus_assets.sources.format import Dialect
+from corpus_assets.sources.formats.streams import Input
 
 PIECE_BYTES = 16_000_000  # one task, and one cache entry
+SKIPPING_BYTES = 256_000_000
 BLOCK_BYTES = 1 << 20  # stays in the processor's cache through every pass over it
+SURVEY_BYTES = 64_000
+ARROW_WORTHY_BYTES = 32_000  # below this, setting up one of Arrow's parsers costs more than it saves
 MAX_ROW_BYTES = 128_000_000
-WHOLE = (0, -1)  # the range of a file that cannot be cut
+MAX_NESTING = 100
+END = -1  # as a range's stop: the end of the file
 
-
-class File(Protocol):
-    @property
-    def name(self) -> str: ...
-    @property
-    def bytes(self) -> int: ...
-    def open(self) -> BinaryIO: ...
+Range = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Input:
-    file: File
-    compression: str | None
-    encoding: str
+class Layout:
+    """What a survey has learnt of a file's columns so far."""
 
-    @property
-    def seekable(self) -> bool:
-        return self.compression is None and self.encoding == "utf-8"
-
-    @contextmanager
-    def open(self) -> Iterator[BinaryIO]:
-        """The file's bytes, decompressed. Failures to read them, in the block too, name the file."""
-        with self.file.open() as raw:
-            try:
-                with _decompressed(raw, self.compression) as stream:
-                    yield stream
-            except UnicodeError as error:
-                raise CorpusError(
-                    f"{self.file.name} is not {self.encoding}: {error}. Set the source's `encoding`."
-                ) from error
-            except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError, pa.ArrowException) as error:
-                raise CorpusError(
-                    f"{self.file.name} is cut short, damaged or not what its name says ({error}). "
-                    "Copy or download it again, or rename it."
-                ) from error
-
-    @contextmanager
-    def open_utf8(self) -> Iterator[BinaryIO]:
-        with self.open() as stream:
-            yield stream if self.encoding == "utf-8" else io.BufferedReader(_AsUtf8(stream, self.encoding))
+    names: list[str]  # nested ones too, by dotted name
+    dialect: Dialect | None = None
+    open_ended: bool = False  # later rows may bring more names
+    bad_rows: int = 0
+    first_problem: str = ""
 
 
 @dataclass
@@ -77,41 +43,58 @@ class Block:
 
     size: int
     columns: dict[str, pa.Array | list[Any]]
-    lines: Array | None = None  # each row's line in this block, from 0, where the format has lines
+    lines: Array | None = None  # each row's line in this block, from 0, where it is known
     line_count: int = 0
     problems: dict[int, str] = field(default_factory=dict)  # rows that could not be parsed
     repaired: int = 0
 
 
 class Format(Protocol):
-    def column_names(self, source: Input) -> Iterator[list[str]]:
-        """The names seen so far, again after each further part of the file. Nothing if it has no rows."""
+    def layouts(self, source: Input) -> Iterator[Layout]:
+        """A layout, and again after each further part of the file. Nothing if it has no rows."""
 
-    def ranges(self, source: Input) -> list[tuple[int, int]]:
+    def ranges(self, source: Input) -> list[Range]:
         """Parts of about PIECE_BYTES that can be read apart."""
 
     def read(self, source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
         """`nested` says that some of these columns may hold lists or objects."""
 
 
-def _decompressed(raw: BinaryIO, compression: str | None) -> Any:
-    if compression == "zstd":  # `zstd --long=31` needs the larger window
-        return zstd.open(raw, options={zstd.DecompressionParameter.window_log_max: 31})
-    openers: dict[str, Any] = {"gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-    return openers[compression](raw) if compression else raw
+def even_ranges(total: int, count: int) -> list[Range]:
+    return list(pairwise(total * part // count for part in range(count + 1)))
 
 
-class _AsUtf8(io.RawIOBase):
-    def __init__(self, stream: BinaryIO, encoding: str) -> None:
-        chunks = codecs.iterdecode(iter(lambda: stream.read(BLOCK_BYTES), b""), encoding)
-        self._chunks = (chunk.encode() for chunk in chunks)
-        self._pending = io.BytesIO()
+def ranges_of_sizes(sizes: Iterable[int]) -> list[Range]:
+    """Byte ranges over consecutive parts of these sizes, cut only between parts."""
+    cuts, position = [0], 0
+    for size in sizes:
+        if position - cuts[-1] >= PIECE_BYTES:
+            cuts.append(position)
+        position += size
+    return list(pairwise([*cuts, position]))
 
-    def readable(self) -> bool:
-        return True
 
-    def readinto(self, buffer: Any) -> int:
-        if size := self._pending.readinto(buffer):
-            return size
-        self._pending = io.BytesIO(next(self._chunks, b""))
-        return self._pending.readinto(buffer)
+def skipping_pieces(size: int) -> int:
+    """Into how many pieces to cut data that can only be decoded from its start.
+
+    Each piece decodes and discards all before it. That is several times faster than using the
+    data, so a few pieces keep more cores busy, but many would spend their time skipping.
+    """
+    return 1 if size < SKIPPING_BYTES else 2 if size < 8 * SKIPPING_BYTES else 4
+
+
+def require_row_within_limit(source: Input, size: int, position: int) -> None:
+    if size > MAX_ROW_BYTES:
+        raise CorpusError(
+            f"{source.file.name} has a row of over {MAX_ROW_BYTES:,} bytes, from about byte {position:,}. "
+            "That is the limit for one row: cut it into several, or close the quote or bracket that it leaves open."
+        )
+
+
+def folded(name: str) -> str:
+    """Column names that differ only in case or in the space around them are one name."""
+    return name.strip(" \t\r\n\xa0\ufeff").casefold()
+
+
+def not_utf8(error: UnicodeDecodeError) -> str:
+    return f"byte {error.start + 1} is not UTF-8 (for another encoding, set `encoding`)"

@@ -1,39 +1,54 @@
-"""Parquet, cut by row group."""
+"""Parquet, cut between row groups, and inside a very large one. Ranges count rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import pyarrow.parquet as pq
 
-from corpus_assets.sources.formats.base import BLOCK_BYTES, PIECE_BYTES, Block, Input
+from corpus_assets.sources.formats import base
+from corpus_assets.sources.formats.base import Block, Layout, Range
+from corpus_assets.sources.formats.columnar import block_of, dotted_names
+from corpus_assets.sources.formats.streams import Input
+
+MAX_BLOCK_ROWS = 8192  # for dictionary pages, whose size says little about the text's
 
 
-def column_names(source: Input) -> Iterator[list[str]]:
+def layouts(source: Input) -> Iterator[Layout]:
     with source.open() as stream:
         file = pq.ParquetFile(stream)
         if file.metadata.num_rows:
-            yield file.schema_arrow.names
+            yield Layout(list(dotted_names(file.schema_arrow)))
 
 
-def ranges(source: Input) -> list[tuple[int, int]]:
+def ranges(source: Input) -> list[Range]:
     with source.open() as stream:
         metadata = pq.ParquetFile(stream).metadata
-    cuts, start, size = [], 0, 0
-    for group in range(metadata.num_row_groups):
-        size += metadata.row_group(group).total_byte_size
-        if size >= PIECE_BYTES or group + 1 == metadata.num_row_groups:
-            cuts.append((start, group + 1))
-            start, size = group + 1, 0
-    return cuts
+    cuts, first, size = {0, metadata.num_rows}, 0, 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        size += group.total_byte_size
+        if size >= base.PIECE_BYTES:
+            parts = base.even_ranges(group.num_rows, base.skipping_pieces(group.total_byte_size))
+            cuts.update(first + stop for _, stop in parts)
+            size = 0
+        first += group.num_rows
+    return list(pairwise(sorted(cuts)))
 
 
 def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
     with source.open() as stream:
-        file = pq.ParquetFile(stream, buffer_size=BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        for group in range(start, stop):
-            metadata = file.metadata.row_group(group)
-            # The cap is for dictionary pages, whose size says little about the text's.
-            rows = min(max(1, metadata.num_rows * BLOCK_BYTES // max(1, metadata.total_byte_size)), 8192)
-            for batch in file.iter_batches(rows, [group], list(names), use_threads=False):
-                yield Block(len(batch), {name: batch[name] for name in names})
+        file = pq.ParquetFile(stream, buffer_size=base.BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        position = 0
+        for number, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
+            if position + group.num_rows <= start:
+                position += group.num_rows
+                continue
+            rows = min(max(1, group.num_rows * base.BLOCK_BYTES // max(1, group.total_byte_size)), MAX_BLOCK_ROWS)
+            for batch in file.iter_batches(rows, [number], list(names), use_threads=False):
+                if position + len(batch) > start:
+                    yield block_of(batch[max(0, start - position) : stop - position], names)
+                position += len(batch)
+                if position >= stop:
+                    return
+        raise EOFError(f"it has {position:,} rows, not the {file.metadata.num_rows:,} that it declares")

@@ -1,0 +1,164 @@
+"""Which files a source's `files` stands for."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path
+
+from corpus_assets.core.checks import some
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.formats import KNOWN_ENDINGS, format_of
+from corpus_assets.sources.remote import Version, is_url, list_objects
+from corpus_assets.sources.settings import Source
+
+_ABOUT_THE_DATA = re.compile(
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|\w*sums?|requirements)([-_.].*)?", re.IGNORECASE
+)
+_DATASETS_RECORDS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
+_DATASETS_SHARD = re.compile(r"data-\d+-of-(\d+)\.arrow")
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    name: str  # as the recipe spells it
+    below_root: str  # the part of the name that may declare a split
+    version: Version | None = None  # of a remote object
+
+
+@dataclass
+class Listing:
+    files: list[Found] = field(default_factory=list)  # in the recipe's order and then by name, each once
+    skipped: list[str] = field(default_factory=list)  # what is there but is not data
+
+
+def find_files(recipe: Recipe, settings: Source) -> Listing:
+    listing, seen = Listing(), set()
+    for pattern in settings.files:
+        matches = _remote(pattern) if is_url(pattern) else _local(recipe, pattern)
+        data, skipped = _sort_out(recipe, settings, pattern, sorted(matches, key=lambda file: file.name))
+        if not data:
+            raise CorpusError(_nothing_found(recipe, pattern, skipped))
+        listing.skipped += skipped
+        for file in data:
+            if (name := os.path.normpath(file.name)) not in seen:
+                seen.add(name)
+                listing.files.append(file)
+    listing.skipped = [name for name in dict.fromkeys(listing.skipped) if os.path.normpath(name) not in seen]
+    return listing
+
+
+def _nothing_found(recipe: Recipe, pattern: str, skipped: list[str]) -> str:
+    if skipped:
+        return (
+            f"`files: {pattern}` matches no data file, only {some(skipped)}. Names of data files end in one of "
+            f"{KNOWN_ENDINGS}. For other names, set `format`."
+        )
+    if is_url(pattern):
+        return f"`files: {pattern}` matches no object. Check its spelling, and that your credentials may list it."
+    return (
+        f"`files: {pattern}` matches no file. Paths are relative to the recipe's folder, {recipe.path.parent}; "
+        "hidden files, the output folder and what `exclude` names are left out."
+    )
+
+
+def _sort_out(recipe: Recipe, settings: Source, pattern: str, files: list[Found]) -> tuple[list[Found], list[str]]:
+    """The data files, and the names of the others."""
+    if settings.exclude:
+        spellings = (each for rule in settings.exclude for each in (rule, f"*/{rule}", f"{rule}/*", f"*/{rule}/*"))
+        excluded = re.compile("|".join(fnmatch.translate(each.replace("//*", "/*")) for each in spellings))
+        files = [file for file in files if not excluded.match(file.name)]
+    formats = {file.name: settings.format or format_of(file.name)[0] for file in files}
+    if [file.name for file in files] == [pattern if is_url(pattern) else Path(pattern).as_posix()]:
+        return (files, []) if formats[files[0].name] else ([], [files[0].name])
+    others = {name for name, format_name in formats.items() if not format_name} | _datasets_companions(list(formats))
+    if any(format_name != "text" for name, format_name in formats.items() if name not in others):
+        documents = (name for name in formats if format_of(name)[0] in ("text", None))
+        others.update(name for name in documents if _ABOUT_THE_DATA.fullmatch(name.rpartition("/")[2]))
+    for own in filter(None, (str(recipe.path), settings.manifest)):
+        namesakes = (name for name in formats if name.endswith(os.path.basename(own)))
+        others.update(name for name in namesakes if recipe.resolve(name).resolve() == recipe.resolve(own).resolve())
+    return [file for file in files if file.name not in others], sorted(others)
+
+
+def _datasets_companions(names: list[str]) -> set[str]:
+    """What `datasets` saves beside its rows: its records, and the results of `map`, which hold the rows again."""
+    companions = {name for name in names if name.rpartition("/")[2] in _DATASETS_RECORDS}
+    saved = {name.rpartition("/")[0] for name in companions}
+    shard_counts: dict[str, str] = {}
+    for name in names if saved else ():
+        folder, _, own = name.rpartition("/")
+        if folder not in saved:
+            continue
+        if own in ("state.json", "indices.arrow") or own.startswith("cache-"):
+            companions.add(name)
+        elif (shard := _DATASETS_SHARD.fullmatch(own)) and shard_counts.setdefault(folder, shard[1]) != shard[1]:
+            raise CorpusError(
+                f"{folder or '.'} holds the shards of two calls of `save_to_disk` (of {shard_counts[folder]} and of "
+                f"{shard[1]}). Remove those that its state.json does not list."
+            )
+    return companions
+
+
+def _remote(pattern: str) -> Iterator[Found]:
+    root, objects = list_objects(pattern)
+    for name, version in objects.items():
+        below_root = name[len(root) :]
+        if "/." not in below_root or name == pattern:
+            yield Found(name, below_root.lstrip("/"), version)
+
+
+def _local(recipe: Recipe, pattern: str) -> Iterator[Found]:
+    spelled = Path(pattern)
+    if recipe.resolve(pattern).exists():  # brackets in a real name are no glob
+        root, rests = (spelled, [""]) if recipe.resolve(pattern).is_dir() else (spelled.parent, [spelled.name])
+    else:
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), spelled.parts))
+        magic = os.path.join("", *spelled.parts[len(root.parts) :])
+        rests = glob.glob(magic, root_dir=recipe.resolve(str(root)), recursive=True)
+    prefix = os.path.join(root, "") if root.parts else ""
+    for below_root in _Walk(recipe.resolve(str(root)), recipe.output).files(rests):
+        if re.search("[\ud800-\udfff]", below_root):
+            raise CorpusError(f"The name {prefix + below_root!a} is not UTF-8, so it cannot be recorded. Rename it.")
+        yield Found(prefix + below_root, below_root)
+
+
+class _Walk:
+    """Files below a root, outside the output folder. It works on strings: `pathlib` would take most of the time."""
+
+    def __init__(self, root: Path, output: Path) -> None:
+        self._root = os.path.join(root, "")
+        self._output = os.path.join(os.path.realpath(output), "")
+        self._real_folders: dict[str, str] = {}
+
+    def files(self, names: list[str]) -> dict[str, None]:
+        """Those with these names, and those below the folders with these names."""
+        return dict.fromkeys(file for name in names for file in self._below(name.rstrip("/"), ()))
+
+    def _below(self, name: str, above: tuple[str, ...]) -> Iterator[str]:
+        path = self._root + name
+        folder, own = os.path.split(path)
+        if folder not in self._real_folders:
+            self._real_folders[folder] = os.path.realpath(folder)
+        real = os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folders[folder], own)
+        real = os.path.join(real, "")
+        if real.startswith(self._output) or any(outer.startswith(real) for outer in above):  # a link back up
+            return
+        if not os.path.isdir(path):
+            if os.path.isfile(path) or not os.path.exists(path):  # not a pipe; a broken link is reported later
+                yield name
+            return
+        prefix = name and f"{name}/"
+        with os.scandir(path) as scanned:
+            entries = [entry for entry in scanned if not entry.name.startswith(".")]
+        for entry in entries:
+            if entry.is_file(follow_symlinks=False):
+                yield prefix + entry.name
+            else:
+                yield from self._below(prefix + entry.name, (*above, real))
