@@ -171,13 +171,14 @@ class Engine:
             if not result.passed:
                 raise CorpusError(f"The input {name} is damaged: {result.message}")
         with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
-            stats = stage.build(replace(job, building=True, outside=fingerprint.outside), folder)
+            building = replace(job, building=True, outside=fingerprint.outside)
+            stats = stage.build(building, folder)
             syncs = [background.submit(sync, path) for path in folder.rglob("*")]  # the disk works while we check
             asset = Asset(job.name, folder, _manifest(job, folder, stats, fingerprint))
             outcome.stats = stats
             outcome.checks = {check.name: run_check(check, job, asset) for check in checks_of(job.settings)}
             _require_passed(outcome.checks)
-            _require_unchanged(fingerprint.outside, stage.outside(job))
+            _require_unchanged(fingerprint.outside, stage.outside(building))
             asset.manifest.checks = outcome.checks
             for future in syncs:
                 future.result()
