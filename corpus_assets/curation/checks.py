@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, Lookup, scrambled
+from corpus_assets.core.arrays import Array, positions_in, scrambled
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
@@ -98,13 +98,10 @@ def kept_rows_are_clean(job: Job[Decontaminate], asset: Asset) -> str:
 
 
 def _require_none_equal(rows: Rows, among: Array, barred: Array, what: str) -> None:
-    lookup = Lookup(barred["text_hash"])
-    for start in range(0, len(rows), ROW_GROUP):
-        table = rows.table[start : start + ROW_GROUP]
-        found = lookup.positions(table["text_hash"])
-        suspects = np.flatnonzero(among[start : start + ROW_GROUP] & (found >= 0))
-        if len(equal := suspects[barred["text_hash_low"][found[suspects]] == table["text_hash_low"][suspects]]):
-            raise CheckFailed(f"{rows.place(start + equal[0])} is kept, but has the text of {what}.")
+    found = positions_in(barred["text_hash"], rows.table["text_hash"])
+    suspects = np.flatnonzero(among & (found >= 0))
+    if len(equal := suspects[barred["text_hash_low"][found[suspects]] == rows.table["text_hash_low"][suspects]]):
+        raise CheckFailed(f"{rows.place(equal[0])} is kept, but has the text of {what}.")
 
 
 def _sample(job: Job[Any], rows: Rows) -> dict[int, Said]:

@@ -11,7 +11,7 @@ import xxhash
 
 from corpus_assets.core.arrays import Array, offsets_of, scrambled, to_arrow
 from corpus_assets.curation.characters import LETTER, SEPARATOR, WHOLE, classes_of
-from corpus_assets.sources.splits import normalised
+from corpus_assets.sources.folding import code_points, normalised
 
 WORDS_VERSION = (1, unicodedata.unidata_version)  # raise it when the same text would give other hashes
 SLAB_BYTES = 1 << 18  # its words' arrays stay in the processor's cache
@@ -89,7 +89,7 @@ def _find_words(slab: Array, breaks: Array, symbols: bool) -> tuple[Array, Array
         special |= ~inside & (slab - 33 < 94)
     inside |= slab >= 0x80
     at = np.flatnonzero(special)
-    points, widths = _decode(slab, at)
+    points, widths = code_points(slab, at)
     classes = classes_of(points, symbols)
     gaps = np.flatnonzero(classes == SEPARATOR)
     for byte in range(4):
@@ -105,16 +105,6 @@ def _find_words(slab: Array, breaks: Array, symbols: bool) -> tuple[Array, Array
     light = alone[classes[alone] != WHOLE]
     weights[np.searchsorted(starts, at[light])] = classes[light]
     return starts, stops, weights
-
-
-def _decode(slab: Array, at: Array) -> tuple[Array, Array]:
-    """The code point and the length of the UTF-8 characters at these places."""
-    four = np.ndarray(len(slab) - 3, ">u4", slab, strides=1)[at].astype(np.uint32)
-    first = (four >> 24).astype(np.uint8)
-    widths = (first >= 0xC0).view(np.uint8) + (first >= 0xE0) + (first >= 0xF0) + np.uint8(1)
-    lead = (first & (np.uint8(0x7F) >> (widths - 1))).astype(np.uint32)
-    points = lead << 18 | (four >> 4) & 0x3F000 | (four >> 2) & 0xFC0 | four & 0x3F
-    return points >> (24 - 6 * widths), widths
 
 
 def _hash_words(slab: Array, starts: Array, stops: Array) -> Array:
