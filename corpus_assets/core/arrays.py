@@ -90,19 +90,6 @@ def scrambled(values: Array, seed: int) -> Array:
     return mixed
 
 
-class Lookup:
-    def __init__(self, present: Array) -> None:
-        self._order = np.argsort(present, kind="stable")
-        self._sorted = present[self._order]
-
-    def positions(self, wanted: Array) -> Array:
-        """Where each wanted value first stands among those present; -1 where it does not."""
-        if not len(self._order):
-            return np.full(len(wanted), -1)
-        found = np.minimum(np.searchsorted(self._sorted, wanted), len(self._order) - 1)
-        return np.where(self._sorted[found] == wanted, self._order[found], -1)
-
-
 def positions_in(present: Array, wanted: Array) -> Array:
     """Where each wanted value first stands in `present`; -1 where it does not."""
     import pyarrow.compute as pc  # loaders do without it

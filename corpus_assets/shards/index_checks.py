@@ -21,6 +21,10 @@ from corpus_assets.sources.selection import input_rows
 def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
     """The sources' rows, and for each split the position among them of each document."""
     rows, _ = input_rows(job, job.settings.sources)
+    return rows, indexed_positions(rows, asset)
+
+
+def indexed_positions(rows: Rows, asset: Asset) -> list[Array]:
     finder = RowFinder(rows)
     by_split = []
     for split in SPLITS:
@@ -29,7 +33,7 @@ def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
         if len(unknown := np.flatnonzero(positions < 0)):
             raise CheckFailed(f"{split} document {unknown[0]} names a row that no source holds.")
         by_split.append(positions)
-    return rows, by_split
+    return by_split
 
 
 def membership(rows: Rows, by_split: list[Array]) -> Array:
@@ -47,7 +51,10 @@ def _document_counts(asset: Asset) -> dict[str, int]:
 @check()
 def splits_are_disjoint(job: Job[Any], asset: Asset) -> str:
     """No text or split key is in two splits, and none that any source holds out is trained on."""
-    rows, by_split = indexed_rows(job, asset)
+    return require_disjoint(*indexed_rows(job, asset))
+
+
+def require_disjoint(rows: Rows, by_split: list[Array]) -> str:
     table, member = rows.table, membership(rows, by_split)
     held_out = np.concatenate([table[table["split"] != TRAIN], rows.withheld])
     pairs = [(first, table[by_split[second]], f"in {SPLITS[second]}") for first, second in combinations(range(3), 2)]
