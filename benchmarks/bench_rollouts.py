@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Bench, Row, Run, build, python
+from corpus_assets.core.atomic import sync
 from data.make_dump import Ranks, random_samples, write_step
 
 STEPS = 12
@@ -23,6 +24,8 @@ def _compare(bench: Bench, layout: str, ranks: Ranks, steps: int) -> Iterator[Ro
     empty.mkdir(exist_ok=True)
     for step in range(steps):
         write_step(dump, step, random_samples(step, groups=64, group_size=8, max_tokens=4096), ranks)
+    for path in dump.rglob("*.pt"):
+        sync(path)  # or our build's own syncs would wait for these writes
     recipe = bench.recipe("full", rl={"kind": "rollout_tables", "path": str(dump)})
     idle = bench.recipe("idle", rl={"kind": "rollout_tables", "path": str(empty)})
 

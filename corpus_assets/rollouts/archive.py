@@ -147,6 +147,9 @@ def _tensor(
     if type(storage) is not _Storage:
         raise ValueError("a tensor has no storage")
     values, size = storage.values, math.prod(shape)
+    if len(shape) == 1 and strides == (1,) and 0 <= offset <= offset + size <= len(values):
+        vector = values[offset : offset + size]  # nearly every tensor, at a fifth of the cost
+        return convert(vector) if convert else vector
     last = offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     if min((offset, *shape, *strides)) < 0 or (size and last >= len(values)):
         raise ValueError("a tensor lies outside its storage")

@@ -18,7 +18,7 @@ CENTRED = 1e-3  # of a group's largest normalised reward, or of 1
 
 def _place(asset: Asset, position: int) -> str:
     row = read_table(asset.folder, "samples", "rollout_id", "sample_index").slice(position, 1).to_pylist()[0]
-    return f"step {row['rollout_id']}, sample {row['sample_index']}"
+    return f"Step {row['rollout_id']}, sample {row['sample_index']}"
 
 
 def _steps(rollout_ids: Array) -> str:
@@ -78,7 +78,7 @@ def replicas_agree(_job: Job[RolloutTables], asset: Asset) -> str:
     evidence = read_table(asset.folder, "evidence", "copies", "disagreement")
     if len(found := np.flatnonzero(to_numpy(evidence["disagreement"].is_valid()))):
         raise CheckFailed(
-            f"In {_place(asset, found[0])}, {evidence['disagreement'][found[0]].as_py()}. {len(found):,} samples are "
+            f"{_place(asset, found[0])}: {evidence['disagreement'][found[0]].as_py()}. {len(found):,} samples are "
             "like that. If an earlier run left train files there, remove them."
         )
     return f"{np.count_nonzero(to_numpy(evidence['copies']) > 1):,} samples are in more than one train file."
@@ -96,7 +96,7 @@ def rewards_belong_to_samples(_job: Job[RolloutTables], asset: Asset) -> str:
     wrong[owners[np.isclose(raw[owners], values, rtol=1e-6, atol=1e-9)]] = False  # one side may be float32
     if len(found := np.flatnonzero(wrong)):
         raise CheckFailed(
-            f"In {_place(asset, found[0])} has the raw reward {raw[found[0]]:g}, but the rollout file gives it "
+            f"{_place(asset, found[0])} has the raw reward {raw[found[0]]:g}, but the rollout file gives it "
             f"{some(own[found[0]].as_py())}. {len(found):,} samples are like that. The train files are of another "
             "run, or the run changes raw rewards without saving them as `raw_reward` in each sample's metadata."
         )

@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 import xxhash
 
-from corpus_assets.core.arrays import strings
+from corpus_assets.core.arrays import Array, strings
 from corpus_assets.rollouts.format import Row
 from corpus_assets.rollouts.join import JoinedStep
-from corpus_assets.rollouts.samples import Sample, Status, ids_of, own_rewards, whole_mask
+from corpus_assets.rollouts.samples import Sample, Status, own_rewards, whole_mask
 from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
 from corpus_assets.sources.splits import hash_keys
 
@@ -31,7 +31,7 @@ def evidence_rows(step: JoinedStep) -> list[Row]:
     keys = [re.sub("[\ud800-\udfff]", "\ufffd", prompt_key(sample.prompt)) for sample in step.samples]
     key_hashes, buckets = hash_keys(strings(keys))
     rows = []
-    for sample, key, key_hash, bucket in zip(step.samples, step.keys, key_hashes, buckets, strict=True):
+    for sample, key, ids, key_hash, bucket in zip(step.samples, step.keys, step.ids, key_hashes, buckets, strict=True):
         train = step.train_rows.get(key)
         rows.append(
             {
@@ -41,7 +41,7 @@ def evidence_rows(step: JoinedStep) -> list[Row]:
                 "own_rewards": own_rewards(sample),
                 "key_hash": key_hash,
                 "key_bucket": bucket,
-                **_fitness(sample, step.evaluation),
+                **_fitness(sample, ids, step.evaluation),
             }
         )
     return rows
@@ -66,7 +66,7 @@ def _any_json(value: object) -> str:
     return msgspec.json.encode(value, enc_hook=lambda unknown: type(unknown).__name__, order="deterministic").decode()
 
 
-def _fitness(sample: Sample, evaluation: bool) -> Row:
+def _fitness(sample: Sample, ids: Array, evaluation: bool) -> Row:
     """Why no reward makes the sample fit to train on, or else the hash of what would be trained on."""
     if evaluation:
         return {"unfit": "evaluation"}
@@ -79,7 +79,7 @@ def _fitness(sample: Sample, evaluation: bool) -> Row:
     mask = whole_mask(sample)
     if mask is None or not len(mask):
         return {"unfit": "bad_row"}
-    digest = xxhash.xxh3_128(ids_of(sample).tobytes())
+    digest = xxhash.xxh3_128(ids.tobytes())
     digest.update(np.packbits(mask).tobytes())
     return dict(zip(("text_hash", "text_hash_low"), divmod(digest.intdigest(), 1 << 64), strict=True))
 

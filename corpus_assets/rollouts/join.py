@@ -19,8 +19,7 @@ from corpus_assets.rollouts.samples import Sample, ids_of
 from corpus_assets.rollouts.slices import assemble, cp_ranks_of
 
 Key = tuple[int, int]  # a sample's index, and how many earlier samples of the file have that index
-# Replicas compute the same thing; this allows for a last bit of bfloat16.
-RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 2**-7, 1e-5
+REPLICA_TOLERANCE = 1e-5  # ranks may add the same numbers in another order
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +52,7 @@ class JoinedStep:
     evaluation: bool
     samples: list[Sample]
     keys: list[Key]  # of each sample
+    ids: list[Array]  # each sample's tokens
     train_rows: dict[Key, TrainRow]
 
     @property
@@ -72,16 +72,17 @@ def join_step(folder: Path, files: StepFiles, convert: Convert | None = None) ->
         seen[sample.index] += 1
     try:
         with well_formed(folder / step.file):
+            ids = [ids_of(sample) for sample in samples]
             raw_rewards = _raw_rewards(train_files, len(samples))
             rows = {
                 keys[position]: _train_row(held, twinned, {name: raw[position] for name, raw in raw_rewards.items()})
-                for position, (held, twinned) in sorted(_rows_by_position(samples, train_files).items())
+                for position, (held, twinned) in sorted(_rows_by_position(samples, ids, train_files).items())
             }
     except DumpMismatch as error:
         raise DumpMismatch(
             f"{folder}, {step}: {error} If files of two runs are mixed there, remove those of the other run."
         ) from None
-    return JoinedStep(step.rollout_id, step.evaluation, samples, keys, rows)
+    return JoinedStep(step.rollout_id, step.evaluation, samples, keys, ids, rows)
 
 
 def _raw_rewards(train_files: Sequence[TrainFile], count: int) -> dict[str, list[float | None]]:
@@ -92,9 +93,10 @@ def _raw_rewards(train_files: Sequence[TrainFile], count: int) -> dict[str, list
     return found
 
 
-def _rows_by_position(samples: list[Sample], train_files: Sequence[TrainFile]) -> dict[int, tuple[list[RankRow], bool]]:
+def _rows_by_position(
+    samples: list[Sample], ids: list[Array], train_files: Sequence[TrainFile]
+) -> dict[int, tuple[list[RankRow], bool]]:
     """Each sample's rows in rank order, and whether they fit another sample as well."""
-    ids = [ids_of(sample) for sample in samples] if train_files else []
     by_index: dict[int, list[int]] = {}
     for position, sample in enumerate(samples):
         by_index.setdefault(sample.index, []).append(position)
@@ -134,6 +136,8 @@ def _train_row(rows: list[RankRow], twinned: bool, raw_rewards: dict[str, float 
     fields = assemble(rows, *layout) if layout else {}
     # Samples with the same index and tokens share their rows, which then are no replicas of each other.
     replicas = [] if twinned else rows
+    # An older dump that looks unsliced may only lack the column that tells slices apart.
+    cp_ranks = layout[0] if layout and (first.cp_rank is not None or layout[1] > 1) else None
     return TrainRow(
         rank=first.rank,
         tokens=first.tokens,
@@ -145,7 +149,7 @@ def _train_row(rows: list[RankRow], twinned: bool, raw_rewards: dict[str, float 
         loss_mask=first.loss_mask,
         alignment_failed=layout is None or any(values is None for values in fields.values()),
         copies=len(rows),
-        disagreement=_disagreement(replicas, layout[0] if layout else None, raw_rewards),
+        disagreement=_disagreement(replicas, cp_ranks, raw_rewards),
         **fields,
     )
 
@@ -176,5 +180,5 @@ def _same(one: Any, other: Any) -> bool:
         return bool(one == other or np.isclose(one, other, rtol=1e-6, atol=0, equal_nan=True))
     return one.shape == other.shape and (
         one.tobytes() == other.tobytes()
-        or np.allclose(one, other, RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE, equal_nan=True)
+        or np.allclose(one, other, REPLICA_TOLERANCE, REPLICA_TOLERANCE, equal_nan=True)
     )

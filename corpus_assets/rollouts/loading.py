@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.errors import CorpusError
 from corpus_assets.rollouts.archive import Convert, NotAllowed, load_archive
 from corpus_assets.rollouts.errors import DumpMismatch, DumpStillWriting, DumpUnreadable
 from corpus_assets.rollouts.layout import WRITING_SECONDS, age
-from corpus_assets.rollouts.samples import Sample
+from corpus_assets.rollouts.samples import Sample, sample_of
 
 PER_TOKEN = ("log_probs", "rollout_log_probs", "ref_log_probs", "entropy", "ref_entropy", "advantages", "returns")
 _REQUIRED = ("sample_indices", "response_lengths", "total_lengths", "tokens", "loss_masks", "rewards")
@@ -53,7 +53,7 @@ def load_samples(path: Path, rollout_id: int, convert: Convert | None = None) ->
     saved = _load(path, convert)
     with well_formed(path):
         _require_step(path, saved, rollout_id)
-        return [Sample(sample) for sample in saved["samples"]]
+        return [sample_of(sample) for sample in saved["samples"]]
 
 
 def load_train_file(path: Path, rollout_id: int) -> TrainFile:
@@ -71,7 +71,7 @@ def well_formed(place: object) -> Iterator[None]:
     """A file may hold any value under any key. One that the block cannot use is the file's fault."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
         raise DumpUnreadable(
             f"{place} is not what miles or slime write: {reason}. Move the file out of the dump."
@@ -81,7 +81,7 @@ def well_formed(place: object) -> Iterator[None]:
 def _load(path: Path, convert: Convert | None = None) -> Any:
     try:
         return load_archive(path, convert)
-    except (OSError, ImportError, CorpusError):
+    except (OSError, ImportError, MemoryError):
         raise
     except NotAllowed as error:  # its checksum held, so waiting would not help
         raise DumpUnreadable(

@@ -87,7 +87,7 @@ def _sample_columns(sample: Sample) -> Row:
         "total_length": len(sample.tokens),
         "reward": numeric_reward(sample),
         "tool_calls": None if roles is None else roles.count("tool"),
-        "non_generation_time": sample.non_generation_time,
+        "non_generation_time": None if sample.non_generation_time is None else float(sample.non_generation_time),
         "spec_accept_rate": _rate(spec, "spec_num_correct_drafts", "spec_num_proposed_drafts")
         if "spec_num_proposed_drafts" in spec
         else _rate(spec, "spec_accept_token_num", "spec_draft_token_num"),
