@@ -9,7 +9,7 @@ from corpus_assets.core.engine import Engine
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.assets import LogObserver
+from corpus_assets.orchestration.run import LogObserver, runs_in_progress
 from corpus_assets.rollouts.build import finished_files
 from corpus_assets.rollouts.layout import steps_among
 from corpus_assets.rollouts.settings import RolloutTables
@@ -46,6 +46,8 @@ def _new_steps_sensor(recipe: Recipe, name: str, settings: RolloutTables) -> dg.
         listing = cache_key(names, [(stat.st_size, stat.st_mtime_ns) for stat in stats])
         if listing == context.cursor:
             return dg.SkipReason("No new step or train file.")
+        if context.instance_ref and runs_in_progress(context.instance):
+            return dg.SkipReason("Another run is using the output. New steps wait for it.")
         context.update_cursor(listing)
         return dg.RunRequest(run_key=listing)
 

@@ -62,7 +62,7 @@ def is_complete(path: Path) -> bool:
 def load_archive(path: Path, convert: Convert | None = None) -> Any:
     """The saved object, with a read-only array, or `convert` of it, for each tensor on whatever device."""
     archive = _Archive(path.read_bytes())  # a map would crash the process if a resumed run rewrote the file
-    if "byteorder" in archive.entries and archive.read("byteorder") != b"little":
+    if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
         raise ValueError("it was saved on a big-endian machine")
     return _Unpickler(archive, convert).load()
 

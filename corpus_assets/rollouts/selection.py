@@ -115,7 +115,7 @@ def read_rollouts(
 
 def reread_rollouts(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Array, Array]]:
     """The ids and loss mask of a few samples, straight from the dump."""
-    found = {}
+    found: dict[int, tuple[Array, Array]] = {}
     for _, handle, wanted, slots in _by_file(job, rows, positions):
         found |= {slot: (ids, mask) for slot, (_, ids, mask) in zip(slots, _sequences(handle, wanted), strict=True)}
     return [found[slot] for slot in range(len(positions))]

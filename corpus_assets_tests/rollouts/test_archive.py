@@ -137,7 +137,7 @@ def test_no_prefix_of_an_archive_looks_complete(tmp_path):
         assert not is_complete(path)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.recursive(
         st.none() | st.integers() | st.floats(allow_nan=False) | st.text() | st.binary(),

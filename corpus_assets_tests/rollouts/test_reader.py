@@ -179,7 +179,7 @@ def test_steps_are_listed_once_old_or_trained_on(tmp_path):
     ids = reader.rollout_ids()
     assert (ids.train, ids.eval) == ([2, 10, 12], [2])
     assert reader.load_joined(11).train_coverage == 0.0
-    with pytest.raises(FileNotFoundError, match="5.pt"):
+    with pytest.raises(FileNotFoundError, match=r"5\.pt"):
         reader.load_joined(5)
 
 

@@ -1,7 +1,11 @@
+import os
+import socket
+
 import dagster as dg
 
 from corpus_assets import build_definitions
-from corpus_assets_tests.rollouts.dumps import cut_short
+from corpus_assets.orchestration.run import PROCESS_TAG
+from corpus_assets_tests.rollouts.dumps import cut_short, rollout_project
 from data.make_dump import random_samples, write_step
 
 
@@ -20,9 +24,12 @@ def test_the_sensor_materializes_the_tables_as_steps_finish(project):
         if not result.run_requests:
             return result.skip_message
         [request] = result.run_requests
-        run = repository.get_job(sensor.job_name).execute_in_process(asset_selection=request.asset_selection)
+        run = repository.get_job("build").execute_in_process(asset_selection=request.asset_selection)
         assert all(check.passed for check in run.get_asset_check_evaluations())
-        assert "data:image/svg+xml" in run.asset_materializations_for_node("build_rl")[0].metadata["reward_plot"].value
+        assert (
+            "data:image/svg+xml"
+            in run.get_asset_materialization_events()[0].materialization.metadata["reward_plot"].value
+        )
         return [row["rollout_id"] for row in project.table("rl/steps.parquet")]
 
     assert "is no folder" in tick()
@@ -36,3 +43,21 @@ def test_the_sensor_materializes_the_tables_as_steps_finish(project):
     (dump / "train_data/1_1.pt").write_bytes(whole)
     assert tick() == [0, 1]
     assert tick() == "No new step or train file."
+
+
+def test_the_sensor_waits_for_a_run_in_progress(project):
+    rollout_project(project, 1)
+    repository = build_definitions(project.path).get_repository_def()
+    sensor = repository.get_sensor_def("rl_new_steps")
+    with dg.instance_for_test() as instance:
+        tags = {PROCESS_TAG: f"{socket.gethostname()} {os.getpid()}"}
+        run = instance.add_run(dg.DagsterRun("build", status=dg.DagsterRunStatus.STARTED, tags=tags))
+
+        def tick():
+            return sensor.evaluate_tick(
+                dg.build_sensor_context(instance, repository_def=repository, instance_ref=instance.get_ref())
+            )
+
+        assert (tick().run_requests, tick().cursor) == ([], None)
+        instance.report_run_failed(run)
+        assert len(tick().run_requests) == 1
