@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from corpus_assets.core.settings import Count, OneOrMore, Positive, Refers, Settings
+from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
+
+Epochs = Annotated[Positive, Field(le=1000, description="How many orders of the training pieces to write.")]
 
 
 class DocumentPack(Settings):
@@ -16,8 +18,9 @@ class DocumentPack(Settings):
 
     kind: Literal["document_pack"]
     shards: Annotated[str, Refers("token_shards")] = Field(description="A `token_shards` entry.")
-    max_seq_len: Positive = Field(1024, description="The longest piece.")
-    epochs: Positive = Field(9, description="How many orders of the training pieces to write.")
+    # Pieces have two tokens or more, so a length of 2 could not hold a document of 3.
+    max_seq_len: Positive = Field(1024, ge=3, le=16_000_000, description="The most tokens in a piece.")
+    epochs: Epochs = 9
 
 
 class ImportedPack(Settings):
@@ -29,8 +32,12 @@ class ImportedPack(Settings):
     reads_files = True
 
     kind: Literal["imported_pack"]
-    path: str = Field(description="The pack's folder.")
-    holdout_epoch: Count | None = Field(None, description="The `epoch_*` folder that is the holdout.")
+    path: str = Field(min_length=1, description="The folder that holds tokens.npy and metadata.json.")
+    holdout_epoch: Positive | None = Field(
+        None,
+        description="The number of the `epoch_*` folder that is the holdout. By default the metadata's; "
+        "else the last, if it shares no token with `epoch_0`.",
+    )
 
 
 class MergedPack(Settings):
@@ -44,4 +51,4 @@ class MergedPack(Settings):
     packs: Annotated[OneOrMore, Refers("document_pack", "imported_pack", "merged_pack")] = Field(
         description="The packs, in order."
     )
-    epochs: Positive = Field(9, description="How many orders of the training pieces to write.")
+    epochs: Epochs = 9

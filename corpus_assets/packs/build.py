@@ -1,0 +1,50 @@
+"""The document pack stage: copy the shards' training and validation ids, and index them as pieces."""
+
+from __future__ import annotations
+
+from itertools import chain
+from pathlib import Path
+
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.packs.documents import Documents
+from corpus_assets.packs.format import METADATA, SPLITS, TOKENS, Pack, write_array, write_epochs
+from corpus_assets.packs.opening import stats_of
+from corpus_assets.packs.pieces import cut
+from corpus_assets.packs.settings import DocumentPack
+from corpus_assets.packs.streams import Copier
+from corpus_assets.packs.views import preview, show
+
+
+def build(job: Job[DocumentPack], folder: Path) -> Stats:
+    settings = job.settings
+    train, validation = (Documents(job.input(settings.shards).folder, split) for split in SPLITS)
+    if not train.tokens:
+        raise CorpusError(f"No training document of {settings.shards} has a token before its EOS. Check its tokenizer.")
+    shards, dtype, total = train.stream.manifest, train.stream.dtype, train.tokens + validation.tokens
+    copier = Copier(job, total * dtype.itemsize)
+    write_array(copier.write, folder / TOKENS, chain(train.ids(), validation.ids()), dtype, total)
+    training = cut(train.lengths, settings.max_seq_len)
+    holdout = cut(validation.lengths, settings.max_seq_len, offset=train.tokens)
+    write_epochs(copier.write, folder, training, holdout, settings.epochs, job.seed)
+    metadata = {
+        "tokenizer_info": {
+            "vocab_size": shards["vocab_size"],
+            "name_or_path": shards["tokenizer_name"],
+            "eos_token_id": shards["eos_token_id"],
+            "sha256": shards["tokenizer_sha256"],
+        },
+        "max_seq_len": settings.max_seq_len,
+        "total_length": total,
+        "layout": "document",
+        "holdout_epoch": settings.epochs,
+    }
+    write_json(folder / METADATA, metadata)
+    return stats_of(Pack(folder)) | {
+        "documents": len(train.lengths) + len(validation.lengths),
+        "documents_without_tokens": len(train.left_out) + len(validation.left_out),
+    }
+
+
+STAGE = Stage(version=1, build=build, seeded=True, preview=preview, show=show)

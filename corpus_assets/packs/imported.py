@@ -1,0 +1,38 @@
+"""The imported pack stage: record where a pack is and what it holds. The checks validate it; nothing is copied."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.packs.format import IMPORT_RECORD, ImportRecord, Pack
+from corpus_assets.packs.opening import hashes_at, stats_of
+from corpus_assets.packs.settings import ImportedPack
+from corpus_assets.packs.views import preview, show
+
+
+def outside(job: Job[ImportedPack]) -> dict[str, str]:
+    folder = job.recipe.resolve(job.settings.path).resolve()
+    for name in job.recipe.assets:
+        if folder.is_relative_to((job.store.output / name).resolve()):
+            raise CorpusError(
+                f"`path: {job.settings.path}` is in the folder of the entry {name}, which a build replaces. "
+                "Copy the pack elsewhere first."
+            )
+    return hashes_at(job, job.settings.path)
+
+
+def build(job: Job[ImportedPack], folder: Path) -> Stats:
+    path = job.settings.path
+    pack = Pack(job.recipe.resolve(path), job.settings.holdout_epoch)
+    write_json(folder / IMPORT_RECORD, ImportRecord(path, pack.holdout_epoch, job.outside))
+    # Loaders know no recipe. The way to the pack depends on `output`, so it stays out of the hashed file.
+    relative = not Path(path).expanduser().is_absolute()
+    way = os.path.relpath(pack.folder.resolve(), (job.store.output / job.name).resolve()) if relative else path
+    return stats_of(pack) | {"pack_folder": way}
+
+
+STAGE = Stage(version=1, build=build, outside=outside, preview=preview, show=show)

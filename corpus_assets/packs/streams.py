@@ -1,0 +1,56 @@
+"""Copies and compares long runs of ids, each given as a series of arrays, in constant memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.stage import Job
+from corpus_assets.core.writer import HashingWriter
+
+WRITE_ITEMS = 1 << 22
+COMPARE_ITEMS = 1 << 18  # the result of a comparison stays in the processor's cache
+
+
+def blocks(arrays: Iterable[Array], size: int) -> Iterator[Array]:
+    return (array[first : first + size] for array in arrays for first in range(0, len(array), size))
+
+
+class Copier:
+    """Writes an asset's files, hashing them in the same pass, with one progress bar for all."""
+
+    def __init__(self, job: Job[Any], expected_bytes: int) -> None:
+        self._job = job
+        self._done, self._total = 0, expected_bytes
+        job.observer.progress("writing", 0, expected_bytes)
+
+    def write(self, path: Path, header: bytes, values: Iterable[Array], dtype: np.dtype[Any]) -> None:
+        with HashingWriter(path) as file:
+            file.write(header)
+            for block in blocks(values, WRITE_ITEMS):
+                stored = np.ascontiguousarray(block, dtype)
+                file.write(stored.data)
+                self._done += stored.nbytes
+                self._job.observer.progress("writing", min(self._done, self._total), self._total)
+        self._job.hashed(path, file.sha256)
+
+
+def first_difference(found: Iterable[Array], expected: Iterable[Array]) -> int | None:
+    """Where two runs first differ, or where the shorter ends. They may be cut at different places."""
+    others = blocks(expected, COMPARE_ITEMS)
+    other: Array = np.empty(0)
+    position = 0
+    for block in blocks(found, COMPARE_ITEMS):
+        while len(block):
+            if not len(other) and not len(other := next(others, other)):
+                return position
+            size = min(len(block), len(other))
+            differs = block[:size] != other[:size]
+            if differs.any():
+                return position + int(differs.argmax())
+            block, other, position = block[size:], other[size:], position + size
+    return position if len(other) or next(others, None) is not None else None
