@@ -1,0 +1,60 @@
+"""Document packs, one piece to a record."""
+
+from __future__ import annotations
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import read_manifest
+from corpus_assets.loaders.dataset import TokenDataset
+from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.packs.format import METADATA, TOKENS, Pack
+
+
+class DocumentPackDataset(TokenDataset):
+    """The pieces of `epoch_0`, or for `validation` those of the holdout, each padded to `max_seq_len`."""
+
+    def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
+        path = Path(folder).expanduser().absolute()
+        super().__init__(Pinned([path], partial(_PaddedPieces, path, split), partial(_version, path)), position_ids)
+
+
+def _located(folder: Path) -> tuple[Path, int | None]:
+    """The pack's own folder, and the holdout that an import settled on."""
+    manifest = read_manifest(folder)
+    if not manifest or manifest.kind != "imported_pack":
+        return folder, None
+    return folder / Path(manifest.stats["pack_folder"]).expanduser(), manifest.stats["holdout_epoch"]
+
+
+def _version(folder: Path) -> object:
+    pack, holdout_epoch = _located(folder)
+    return version_of(pack, [pack / TOKENS, pack / METADATA, *sorted(pack.glob("epoch_*/doc_*.npy"))]), holdout_epoch
+
+
+class _PaddedPieces:
+    def __init__(self, folder: Path, split: str) -> None:
+        pack = Pack(*_located(folder))
+        self._tokens, self._pieces = pack.tokens, pack.split(split)
+        self._padding = pack.metadata.tokenizer_info.eos_token_id or 0
+        self.count, self.length = len(self._pieces), pack.metadata.max_seq_len
+        if not self.count:
+            raise CorpusError(f"{folder} has no {split} pieces.")
+
+    def read(self, records: Array) -> tuple[Array, Array]:
+        pieces = self._pieces[records]
+        ids = np.full((len(records), self.length), self._padding, np.int64)
+        mask = np.zeros(ids.shape, bool)
+        for row, (start, length) in enumerate(zip(pieces.starts.tolist(), pieces.lengths.tolist(), strict=True)):
+            ids[row, :length] = self._tokens[start : start + length]
+            mask[row, :length] = True
+        return ids, mask
+
+    def restarts(self, records: Array) -> Array:
+        rows, lengths = np.arange(len(records)) * self.length, self._pieces.lengths[records].astype(np.int64)
+        return np.sort(np.concatenate([rows, (rows + lengths)[lengths < self.length]]))

@@ -1,0 +1,64 @@
+"""SFT packs, and pairs of id and mask files that were made elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.loaders.dataset import TokenDataset
+from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.loaders.windows import Rows, Windows
+from corpus_assets.sft.format import Pair, ids_path, mask_path
+from corpus_assets.shards.format import documents_path
+
+
+class SFTPackedDataset(TokenDataset):
+    """The records of one prefix, such as `build/sft/train`, or of several in turn."""
+
+    def __init__(
+        self,
+        prefixes: str | PathLike[str] | Iterable[str | PathLike[str]],
+        sequence_length: int | None = None,
+        *,
+        position_ids: bool = False,
+    ) -> None:
+        listed = [prefixes] if isinstance(prefixes, str | PathLike) else prefixes
+        paths = [Path(prefix).expanduser().absolute() for prefix in listed]
+        load = partial(_PairWindows, paths, sequence_length)
+        super().__init__(Pinned(paths, load, partial(_versions, paths)), position_ids)
+
+
+def _versions(prefixes: list[Path]) -> list[list[str]]:
+    return [version_of(prefix.parent, [ids_path(prefix), mask_path(prefix)]) for prefix in prefixes]
+
+
+class _PairWindows(Windows):
+    def __init__(self, prefixes: list[Path], length: int | None) -> None:
+        if not prefixes:
+            raise CorpusError("No prefix was given. Give one such as build/sft/train, or a list of them.")
+        pairs = [Pair(prefix, length) for prefix in prefixes]
+        _require_agreement(prefixes, pairs)
+        length = pairs[0].sequence_length
+        ids = Rows([(pair.ids_path, pair.dtype) for pair in pairs], length)
+        self._mask = Rows([(pair.mask_path, np.dtype(np.uint8)) for pair in pairs], length)
+        indexes = [documents_path(prefix.parent, prefix.name) for prefix in prefixes]
+        super().__init__(ids, length, list(zip(indexes, ids.offsets.tolist(), strict=False)))
+
+    def read(self, records: Array) -> tuple[Array, Array]:
+        return self.ids.take(records), self._mask.take(records) != 0
+
+
+def _require_agreement(prefixes: list[Path], pairs: list[Pair]) -> None:
+    named = list(zip(prefixes, pairs, strict=True))
+    lengths = {pair.sequence_length: prefix for prefix, pair in named}
+    tokenizers = {pair.manifest.tokenizer_sha256: prefix for prefix, pair in named if pair.manifest}
+    for what, found in (("sequence lengths", lengths), ("tokenizers", tokenizers)):
+        if len(found) > 1:
+            listing = " and ".join(f"{prefix} ({value})" for value, prefix in found.items())
+            raise CorpusError(f"These packs have different {what}: {listing}. Build them alike, or load them apart.")

@@ -1,0 +1,45 @@
+"""Token shards as windows of their `context`."""
+
+from __future__ import annotations
+
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.loaders.dataset import TokenDataset
+from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.loaders.windows import Rows, Windows
+from corpus_assets.shards.format import CORPUS_MANIFEST, Stream
+
+
+class TokenShardDataset(TokenDataset):
+    """One split of a `token_shards` asset. Every token is trained on, except the last window's padding."""
+
+    def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
+        path = Path(folder).expanduser().absolute()
+        version = partial(version_of, path, [path / CORPUS_MANIFEST])
+        super().__init__(Pinned([path], partial(_ShardWindows, path, split), version), position_ids)
+
+
+class _ShardWindows(Windows):
+    def __init__(self, folder: Path, split: str) -> None:
+        if not (folder / CORPUS_MANIFEST).is_file():
+            raise CorpusError(f"{folder} has no {CORPUS_MANIFEST}. Give the folder of a built `token_shards` entry.")
+        stream = Stream(folder, split)
+        if not len(stream):
+            raise CorpusError(f"The {split} split of {folder} is empty. Raise its share in a source.")
+        for path, size in zip(stream.paths, np.diff(stream.offsets) * stream.dtype.itemsize, strict=True):
+            if path.stat().st_size != size:
+                raise CorpusError(f"{path} has {path.stat().st_size:,} bytes, not {size:,}. Copy or build it again.")
+        length = stream.manifest["context"]
+        super().__init__(Rows([(path, stream.dtype) for path in stream.paths], length), length, [(stream.documents, 0)])
+        self._real_tokens = stream.real_tokens
+
+    def read(self, records: Array) -> tuple[Array, Array]:
+        mask = np.ones((len(records), self.length), bool)
+        mask[records == self.count - 1, self._real_tokens - (self.count - 1) * self.length :] = False
+        return self.ids.take(records), mask
