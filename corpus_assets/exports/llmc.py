@@ -1,0 +1,86 @@
+"""The shards of llm.c and modded-nanogpt: a header of 256 int32, then ids, with the delimiter before each document."""
+
+from __future__ import annotations
+
+import glob
+import json
+import shlex
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.stage import Job
+from corpus_assets.exports.documents import Run
+from corpus_assets.exports.format import ExportManifest
+from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
+from corpus_assets.packs.streams import Copier
+
+SHARD_TOKENS = 100_000_000
+HEADER_VALUES = 256
+SIGNATURES = {2: (20240520, 1), 4: (20240801, 7)}  # magic and version, by bytes per id
+GPT2_DELIMITER = 50256
+
+
+def _delimited(split: Run, start: int, stop: int) -> Iterator[Array]:
+    """Every document ends in EOS, so moving the last EOS to the front puts one before each."""
+    first = [np.array([split.manifest.eos_token_id], split.manifest.dtype)] * (start == 0)
+    return chain(first, split.stream().views(max(start - 1, 0), stop - 1))
+
+
+def write(job: Job[Any], split: Run, folder: Path) -> None:
+    dtype, total = split.manifest.dtype, split.tokens
+    copier, count = Copier(job, total * dtype.itemsize), -(-total // SHARD_TOKENS)
+    # Of equal size, since the loaders refuse a last shard that is smaller than one batch.
+    for number, (start, stop) in enumerate(pairwise(total * part // count for part in range(count + 1))):
+        header = np.zeros(HEADER_VALUES, "<i4")
+        header[:3] = *SIGNATURES[dtype.itemsize], stop - start
+        copier.write(folder / f"{split.split}-{number:06}.bin", header.tobytes(), _delimited(split, start, stop), dtype)
+
+
+def _read_shard(path: Path) -> Array:
+    magic, version, count, *rest = np.fromfile(path, "<i4", HEADER_VALUES).tolist()
+    widths = [width for width, signature in SIGNATURES.items() if signature == (magic, version)]
+    if not widths or any(rest):
+        raise CheckFailed(f"{path.name} does not begin with llm.c's header.")
+    ids = raw_values(path, f"<u{widths[0]}", 4 * HEADER_VALUES)
+    if len(ids) != count:
+        raise CheckFailed(f"{path.name} holds {len(ids):,} tokens, and its header says {count:,}.")
+    return ids
+
+
+def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+    eos, pattern = np.array([split.manifest.eos_token_id]), f"{split.split}-*.bin"
+    shards = map(_read_shard, sorted(folder.glob(pattern)))
+    require_same(pattern, "token", chain(shards, [eos]), chain([eos], split.ids()))
+
+
+def pitfall(split: Run) -> str | None:
+    if split.manifest.dtype.itemsize > 2:
+        return "The ids need uint32, which llm.c's train_llama3.py reads, but not its C loader or modded-nanogpt."
+    if (eos := split.manifest.eos_token_id) != GPT2_DELIMITER:
+        return (
+            f"Documents begin with the id {eos}, but modded-nanogpt looks for {GPT2_DELIMITER}. Change that id and "
+            f"the vocabulary size ({split.manifest.vocab_size:,}) in the trainer, or use the gpt2 tokenizer."
+        )
+    return None
+
+
+def config(manifest: ExportManifest, places: Places) -> list[str]:
+    names = {"train": ("-i", "--input_bin", "train_files"), "validation": ("-j", "--input_val_bin", "val_files")}
+    patterns = {
+        names[split]: f"{glob.escape(places.export)}/{split}-*.bin" for split in names if split in manifest.splits
+    }
+    short, long = (" ".join(f"{key[n]} {shlex.quote(path)}" for key, path in patterns.items()) for n in (0, 1))
+    needs = "# Each shard must hold more than batch size x sequence length x ranks tokens."
+    if manifest.dtype.itemsize > 2:
+        return [needs, "# llm.c, train_llama3.py:", long]
+    variables = [f"{key[2]} = {json.dumps(path, ensure_ascii=False)}" for key, path in patterns.items()]
+    return [needs, "# llm.c, train_gpt2cu:", short, "# llm.c, train_gpt2.py:", long, "# modded-nanogpt:", *variables]
+
+
+LAYOUT = Layout(write, read_back, config, pitfall)

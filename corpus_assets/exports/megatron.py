@@ -1,0 +1,73 @@
+"""Megatron-LM's indexed dataset: a .bin of ids and an .idx, with one sequence for each document."""
+
+from __future__ import annotations
+
+import shlex
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, offsets_of
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.stage import Job
+from corpus_assets.exports.documents import Run
+from corpus_assets.exports.format import ExportManifest
+from corpus_assets.exports.layout import Layout, Places, raw_values, require_int32, require_same
+from corpus_assets.packs.streams import Copier
+
+MAGIC, VERSION = b"MMIDIDX\0\0", 1
+HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, entries of the document array
+UINT16, INT32 = 8, 4  # there is no code for uint32
+DTYPES: dict[int, np.dtype[Any]] = {UINT16: np.dtype("<u2"), INT32: np.dtype("<i4")}
+FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", "test": "--test-data-path"}
+
+
+def _prefix(manifest: ExportManifest, split: str) -> str:
+    return f"{split}-{manifest.version}"
+
+
+def index_arrays(lengths: Array, width: int) -> Iterator[Array]:
+    """What follows the header, as bytes: lengths in tokens, starts in bytes, and each document's first sequence."""
+    yield lengths.astype("<i4").view(np.uint8)
+    yield (offsets_of(lengths)[:-1] * width).view(np.uint8)
+    yield np.arange(len(lengths) + 1, dtype="<i8").view(np.uint8)
+
+
+def write(job: Job[Any], split: Run, folder: Path) -> None:
+    require_int32(split)
+    code = UINT16 if split.manifest.dtype.itemsize == 2 else INT32
+    dtype, prefix, count = DTYPES[code], _prefix(split.manifest, split.split), len(split.lengths)
+    copier = Copier(job, split.tokens * dtype.itemsize)
+    copier.write(folder / f"{prefix}.bin", b"", (ids.view(dtype) for ids in split.ids()), dtype)
+    header = HEADER.pack(MAGIC, VERSION, code, count, count + 1)
+    copier.write(folder / f"{prefix}.idx", header, index_arrays(split.lengths, dtype.itemsize), np.dtype(np.uint8))
+
+
+def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+    prefix = _prefix(split.manifest, split.split)
+    index = raw_values(folder / f"{prefix}.idx", np.uint8)
+    magic, version, code, count, entries = HEADER.unpack(index[: HEADER.size].tobytes())
+    if (magic, version, entries) != (MAGIC, VERSION, count + 1) or code not in DTYPES:
+        raise CheckFailed(f"{prefix}.idx does not begin with Megatron's header.")
+    lengths, starts, documents = np.split(index[HEADER.size :], [4 * count, 12 * count])
+    require_same(f"{prefix}.idx", "length", [lengths.view("<i4")], [split.lengths])
+    require_same(f"{prefix}.idx", "start", [starts.view("<i8")], [split.starts * DTYPES[code].itemsize])
+    require_same(f"{prefix}.idx", "document", [documents.view("<i8")], [np.arange(entries)])
+    expected = (ids.view(DTYPES[code]) for ids in split.ids())
+    require_same(f"{prefix}.bin", "token", [raw_values(folder / f"{prefix}.bin", DTYPES[code])], expected)
+
+
+def config(manifest: ExportManifest, places: Places) -> list[str]:
+    paths = {FLAGS[split]: f"{places.export}/{_prefix(manifest, split)}" for split in manifest.splits}
+    return [
+        "# Arguments for Megatron-LM. Leave out --data-path and --split, which would replace these splits.",
+        *(f"{flag} {shlex.quote(path)} \\" for flag, path in paths.items()),
+        f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(places.tokenizer)} \\",
+        f"--seq-length {manifest.sequence_length}",
+    ]
+
+
+LAYOUT = Layout(write, read_back, config)

@@ -1,0 +1,133 @@
+"""OLMo-core's files: raw ids in a .npy that has no header, a .csv.gz of documents, and for SFT a raw mask."""
+
+from __future__ import annotations
+
+import glob
+import gzip
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from corpus_assets.core.arrays import offsets_of, to_arrow, to_numpy
+from corpus_assets.core.stage import Job
+from corpus_assets.exports.documents import Run
+from corpus_assets.exports.format import ExportManifest
+from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
+from corpus_assets.packs.streams import COMPARE_ITEMS, Copier, blocks
+from corpus_assets.shards.format import origin_batches
+
+PART_TOKENS = 1_000_000_000  # OLMo-core's packing counts a file's tokens in uint32
+COLUMNS = ("start", "end", "id", "file", "line")
+
+
+def _names(manifest: ExportManifest, split: str, part: str) -> tuple[str, str, str]:
+    """Of the ids, the documents and the mask. Those of an SFT pack are the names that open-instruct gives."""
+    stem = f"{split}/token_ids_part_{part}" if manifest.masked else f"{split}/part_{part}"
+    return f"{stem}.npy", f"{stem}.csv.gz", f"{split}/labels_mask_part_{part}.npy"
+
+
+def _parts(split: Run, folder: Path) -> Iterator[tuple[Run, list[Path]]]:
+    for number, part in enumerate(split.divide(PART_TOKENS)):
+        yield part, [folder / name for name in _names(split.manifest, split.split, f"{number:04}")]
+
+
+def write(job: Job[Any], split: Run, folder: Path) -> None:
+    dtype, masked = split.manifest.dtype, split.manifest.masked
+    (folder / split.split).mkdir()
+    copier = Copier(job, split.tokens * (dtype.itemsize + masked))
+    with ThreadPoolExecutor(1) as background:
+        listed = background.submit(_write_documents, split, folder)
+        for part, (ids, _, mask) in _parts(split, folder):
+            copier.write(ids, b"", part.ids(), dtype)
+            if masked:
+                copier.write(mask, b"", part.mask(), np.dtype(np.uint8))
+        listed.result()
+
+
+def _write_documents(split: Run, folder: Path) -> None:
+    batches, written = origin_batches(split.index), 0
+    origins = next(batches)
+    for part, (_, path, _) in _parts(split, folder):
+        edges = offsets_of(part.lengths)
+        with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
+            while len(edges) > 1:
+                origins = origins if len(origins) else next(batches)
+                count = min(len(origins), len(edges) - 1)
+                columns = [
+                    to_arrow(edges[:count]),
+                    to_arrow(edges[1 : count + 1]),
+                    to_arrow(np.arange(written, written + count)),
+                    _on_one_line(origins["file"][:count]),
+                    to_arrow(to_numpy(origins["row"][:count]) + 1),
+                ]
+                options = pyarrow.csv.WriteOptions(include_header=False)
+                pyarrow.csv.write_csv(pa.record_batch(columns, names=COLUMNS), file, options)
+                origins, edges, written = origins[count:], edges[count:], written + count
+
+
+def _on_one_line(names: pa.Array) -> pa.Array:
+    """The reader takes the CSV line by line."""
+    return pc.replace_substring(pc.replace_substring(names, "\n", " "), "\r", " ")
+
+
+def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+    for part, (ids, documents, mask) in _parts(split, folder):
+        require_same(ids.name, "token", [raw_values(ids, split.manifest.dtype)], part.ids())
+        if split.manifest.masked:
+            require_same(mask.name, "mask value", [raw_values(mask, np.uint8)], part.mask())
+        table = pyarrow.csv.read_csv(
+            documents,
+            pyarrow.csv.ReadOptions(column_names=COLUMNS),
+            convert_options=pyarrow.csv.ConvertOptions(include_columns=COLUMNS[:2]),
+        )
+        edges = offsets_of(part.lengths)
+        require_same(documents.name, "start", [to_numpy(table["start"])], [edges[:-1]])
+        require_same(documents.name, "end", [to_numpy(table["end"])], [edges[1:]])
+
+
+def pitfall(split: Run) -> str | None:
+    if split.manifest.masked or not split.stream().manifest["sources_with_special_tokens"]:
+        return None
+    found = sum(int(np.count_nonzero(ids == split.manifest.eos_token_id)) for ids in blocks(split.ids(), COMPARE_ITEMS))
+    if found == len(split.lengths):
+        return None
+    return (
+        f"{split.split} has {found - len(split.lengths):,} EOS tokens inside documents, where OLMo-core would see "
+        "a document end. Leave `generate_doc_lengths` off; with a packed dataset, set `use_array_if_local=False`."
+    )
+
+
+def config(manifest: ExportManifest, places: Places) -> list[str]:
+    kind = "NumpyPackedFSLDatasetConfig" if manifest.masked else "NumpyFSLDatasetConfig"
+    ids = (
+        f"vocab_size={manifest.vocab_size}, eos_token_id={manifest.eos_token_id}, pad_token_id={manifest.pad_token_id}"
+    )
+    tokens, _, masks = (f"{glob.escape(places.export)}/{name}" for name in _names(manifest, "train", "*"))
+    held_out = [split for split in manifest.splits if split != "train"]
+    for_masks = [
+        f"    label_mask_paths=[{masks!r}],",
+        "    use_array_if_local=False,  # an EOS may end every turn, so conversations come from the .csv.gz",
+    ]
+    return [
+        f"from olmo_core.data import NumpyDatasetDType, {kind}, TokenizerConfig",
+        "",
+        f"dataset_config = {kind}(",
+        f"    paths=[{tokens!r}],",
+        *for_masks * manifest.masked,
+        "    expand_glob=True,",
+        f"    sequence_length={manifest.sequence_length},",
+        f"    dtype=NumpyDatasetDType.{manifest.dtype.name},",
+        f"    tokenizer=TokenizerConfig({ids}),",
+        f"    work_dir='olmo-work-{manifest.version}',  # its cache goes by file names and sizes, not by contents",
+        ")",
+        *[f"# Held out, in folders beside train: {', '.join(held_out)}."] * bool(held_out),
+    ]
+
+
+LAYOUT = Layout(write, read_back, config, pitfall)

@@ -1,0 +1,44 @@
+"""The lines to paste into a trainer's config, and an export's records as people read them."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from corpus_assets.core.engine import Engine, stage_of
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.markdown import printable
+from corpus_assets.core.stage import Job, Shown
+from corpus_assets.exports.format import TRAINER_CONFIG, ExportManifest, read_export_manifest
+from corpus_assets.exports.layout import Places
+from corpus_assets.exports.layouts import LAYOUTS
+from corpus_assets.exports.settings import Export
+
+
+def write_trainer_config(folder: Path, manifest: ExportManifest) -> None:
+    """The file is hashed, so it cannot say where it is."""
+    lines = LAYOUTS[manifest.format].config(manifest, Places(".", f"../{manifest.tokenizer}"))
+    heading = "# Data paths start from this file's folder. `corpus-assets build` prints these lines with full paths."
+    (folder / TRAINER_CONFIG).write_bytes("\n".join([heading, *lines, ""]).encode())
+
+
+def advice(_job: Job[Export], asset: Asset) -> str:
+    manifest = read_export_manifest(asset.folder)
+    places = Places(str(asset.folder), str(asset.folder.with_name(manifest.tokenizer)))
+    return "\n".join(LAYOUTS[manifest.format].config(manifest, places))
+
+
+def preview(job: Job[Export], asset: Asset) -> dict[str, str]:
+    text = printable(advice(job, asset))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return {"trainer_config": f"{fence}\n{text}\n{fence}"}
+
+
+def show(job: Job[Export], _asset: Asset, split: str, index: int) -> Shown:
+    """The input's record, which a check has found the export to hold."""
+    job.input(job.settings.input)
+    source, asset = Engine(job.recipe, job.observer).as_published(job.settings.input)
+    if not (show_input := stage_of(source.settings).show):
+        raise CorpusError(f"{asset.name} holds no tokens to show.")
+    return show_input(source, asset, split, index)
