@@ -18,10 +18,11 @@ from corpus_assets.curation.reference import Said, first_shared, jaccard, read_s
 from corpus_assets.curation.settings import Decontaminate, NearDedup
 from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import ROW_GROUP, TRAIN, Rows, read_rows
-from corpus_assets.sources.selection import input_rows, spot_sample
+from corpus_assets.sources.format import TRAIN, Rows, read_rows
+from corpus_assets.sources.selection import input_rows
 
 SPOT_PAIRS = 16
+SPOT_ROWS = 128
 ESTIMATE_ERROR = 0.2  # over six standard deviations of a sketch's estimate
 
 
@@ -89,7 +90,7 @@ def kept_rows_are_clean(job: Job[Decontaminate], asset: Asset) -> str:
     """No kept row has a benchmark row's text, and sampled kept rows share no n-gram with sampled benchmark rows."""
     rows, benchmarks = read_rows(asset.folder), with_withheld(input_rows(job, job.settings.against)[0])
     _require_none_equal(rows, np.ones(len(rows), bool), benchmarks.table, "a benchmark row")
-    n, ours, theirs = job.settings.ngram, _sample(job, rows), _sample(job, benchmarks)
+    n, ours, theirs = job.settings.ngram, _sample(job, asset, rows), _sample(job, asset, benchmarks)
     known = {gram: position for position, row in theirs.items() for gram in row.ngrams(n, benchmark=True)}
     for position, row in ours.items():
         if gram := next((gram for gram in row.ngrams(n, benchmark=False) if gram in known), None):
@@ -104,25 +105,30 @@ def _require_none_equal(rows: Rows, among: Array, barred: Array, what: str) -> N
         raise CheckFailed(f"{rows.place(equal[0])} is kept, but has the text of {what}.")
 
 
-def _sample(job: Job[Any], rows: Rows) -> dict[int, Said]:
-    pool = np.arange(0, len(rows), 1 + len(rows) // ROW_GROUP)
-    chosen = spot_sample(rows, pool[rows.table["bytes"][pool] <= READABLE_BYTES], 0)
-    return dict(zip(chosen.tolist(), read_said(job, rows, chosen), strict=True))
+def _run_of(asset: Asset, count: int, length: int) -> range:
+    """Neighbours are cheap to read, so a sample is a run, at a place drawn from the asset's hash."""
+    start = int(asset.manifest.sha256[:12], 16) % max(1, count - length + 1)
+    return range(start, min(start + length, count))
+
+
+def _sample(job: Job[Any], asset: Asset, rows: Rows) -> dict[int, Said]:
+    run = np.array(_run_of(asset, len(rows), SPOT_ROWS), np.int64)
+    run = run[rows.table["bytes"][run] <= READABLE_BYTES]
+    run = run[np.cumsum(rows.table["bytes"][run]) <= READABLE_BYTES]
+    return dict(zip(run.tolist(), read_said(job, rows, run), strict=True))
 
 
 def _sampled_pairs(job: Job[Any], asset: Asset, rows: Rows, others: Rows) -> Iterator[tuple[str, Said, list[Said]]]:
-    """A run of lines of dropped.parquet, as neighbours are cheap to read: a description, the row and its match.
+    """Some lines of dropped.parquet: a description, the row and its match.
 
     Two sources may read one file in different ways, so a match can be any of several texts.
     """
     with pq.ParquetFile(asset.folder / DROPPED) as file:
         if not file.metadata.num_rows:
             return
-        draw = int(asset.manifest.sha256[:8], 16)
-        group = file.read_row_group(draw % file.num_row_groups)
-    start = draw % max(1, len(group) - SPOT_PAIRS + 1)
+        group = file.read_row_group(_run_of(asset, file.num_row_groups, 1).start)
     places, own, matched = [], [], []
-    for line in group.slice(start, SPOT_PAIRS).to_pylist():
+    for line in group.slice(_run_of(asset, len(group), SPOT_PAIRS).start, SPOT_PAIRS).to_pylist():
         place = f"{line['file']} row {line['row']} is dropped for {line['matched_file']} row {line['matched_row']}"
         row = _named(rows, line["file"], line["row"], line["source"])[:1]
         matches = _named(others, line["matched_file"], line["matched_row"])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,11 @@ class PieceWork:
         self._cache = job.cache(area, [share.key for share in self._shares])
         distinct = {share.key: share for share in self._shares}  # two files with the same bytes share entries
         self.missing = [share for key, share in distinct.items() if self._cache.get(key) is None]
+
+    @property
+    def paths(self) -> list[Path]:
+        """Of the entries, in their order."""
+        return [self._cache.path(share.key) for share in self._shares]
 
     def complete(self, fill: Fill, label: str) -> None:
         """Make the entries that the cache lacks."""

@@ -72,11 +72,12 @@ def _folded(text: str) -> str:
 def _whole(text: str) -> Gram:
     """Led by an empty word, so that it equals no n-gram."""
     folded = _folded(text)
-    return ("", *((len(folded.encode()) <= VERBATIM_BYTES and words_of(text, symbols=True)) or [folded]))
+    words = words_of(text, symbols=True) if len(folded.encode()) <= VERBATIM_BYTES else []
+    return ("", *words) if words else ("", folded)
 
 
 def _weighted_ngrams(words: list[str], n: int) -> list[Gram]:
-    weights = [min(class_of(word[0], False), WHOLE) for word in words]
+    weights = [WHOLE if word.isascii() else min(class_of(word[0], False), WHOLE) for word in words]
     grams, start, weight = [], 0, 0
     for last, added in enumerate(weights):
         weight += added

@@ -34,4 +34,4 @@ class Decontaminate(Settings):
     kind: Literal["decontaminate"]
     sources: Sources = Field(description="The sources to clean.")
     against: Sources = Field(description="The benchmarks, as sources. All their rows count, whatever the split.")
-    ngram: Positive = Field(13, le=1000, description="How many words in a row make a match.")
+    ngram: Positive = Field(13, le=200, description="How many words in a row make a match.")

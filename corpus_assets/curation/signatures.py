@@ -1,4 +1,4 @@
-"""Rows' sketches and band keys: cached for each piece, then spilled to files that clustering reads a band at a time."""
+"""Rows' sketches and band keys, cached for each piece. The keys are spilled to a file for each band."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, offsets_of, slices, string_buffers, strings
+from corpus_assets.core.arrays import Array, groups, offsets_of, slices, string_buffers, strings
 from corpus_assets.core.cache import EntryWriter, mapped
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.minhash import AT_ONCE, BANDS, band_keys, band_width, similarities, sketches_of
+from corpus_assets.curation.ngrams import ranges
 from corpus_assets.curation.passages import dialogue_of
 from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.sources.format import Rows
@@ -20,7 +21,8 @@ from corpus_assets.sources.reading import Piece, read_batches
 
 SIGNATURE_VERSION = 1  # raise it when the same words would give another entry
 KEYS = BANDS + 1
-PAIRS_A_TASK = 8 * AT_ONCE
+PAIRS_A_TASK = 4 * AT_ONCE
+_PLACE = np.dtype([("entry", "<u4"), ("start", "<i8"), ("size", "<u2")])  # of a sketch, in the cache
 
 
 class Signatures:
@@ -31,33 +33,30 @@ class Signatures:
         width = band_width(threshold)
         work = PieceWork(job, rows, "signatures", (SIGNATURE_VERSION, width))
         work.complete(partial(_sign, width), "signing")
-        self._starts, self._sizes = np.empty(len(rows), np.int64), np.empty(len(rows), np.uint16)
+        self._paths, self._places = work.paths, np.empty(len(rows), _PLACE)
         self._spill(work, ranks)
 
     def _spill(self, work: PieceWork, ranks: Array) -> None:
         with ExitStack() as files:
-            sketch_file, rank_file, *band_files = (
-                files.enter_context(open(self._scratch / str(name), "wb"))
-                for name in ("sketches", "ranks", *range(KEYS))
+            rank_file, *band_files = (
+                files.enter_context(open(self._scratch / str(name), "wb")) for name in ("ranks", *range(KEYS))
             )
-            for entry, indices, positions in work.entries():
+            for number, (entry, indices, positions) in enumerate(work.entries()):
                 offset = first = 0
                 for count, hashes in entry.meta:
                     table = np.frombuffer(entry.payload, np.uint32, (1 + KEYS) * count, offset).reshape(-1, count)
-                    sketches = np.frombuffer(entry.payload, np.uint64, hashes, offset + table.nbytes)
                     wanted = slice(*np.searchsorted(indices, np.array([first, first + count], indices.dtype)))
                     chosen, ranked = indices[wanted] - first, ranks[positions[wanted]]
-                    self._starts[ranked] = sketch_file.tell() // 8 + offsets_of(table[0])[chosen]
-                    self._sizes[ranked] = table[0, chosen]
-                    sketch_file.write(sketches.data)
+                    self._places["entry"][ranked], self._places["size"][ranked] = number, table[0, chosen]
+                    self._places["start"][ranked] = (offset + table.nbytes) // 8 + offsets_of(table[0])[chosen]
                     rank_file.write(ranked.data)
                     for file, keys in zip(band_files, table[1:].take(chosen, axis=1), strict=True):
                         file.write(keys.data)
-                    offset, first = offset + table.nbytes + sketches.nbytes, first + count
+                    offset, first = offset + table.nbytes + 8 * hashes, first + count
 
     def buckets(self, band: int) -> tuple[Array, Array]:
         """The rows that share their key in this band, by key and then by rank, and which of them start a bucket."""
-        pairs = np.empty((len(self._sizes), 2), "<u4")
+        pairs = np.empty((len(self._places), 2), "<u4")
         pairs[:, 0] = np.frombuffer(mapped(self._scratch / "ranks"), np.uint32)
         pairs[:, 1] = np.frombuffer(mapped(self._scratch / str(band)), np.uint32)
         pairs.view("<u8").ravel().sort()
@@ -68,17 +67,16 @@ class Signatures:
 
     def similarity(self, first: Array, second: Array) -> Array:
         pairs = np.stack([first, second], axis=1)
-        chunks = [pairs[start : start + PAIRS_A_TASK] for start in range(0, len(pairs), PAIRS_A_TASK)]
-        if not chunks:
-            return np.empty(0)
-        tasks = [(self._starts[chunk], self._sizes[chunk]) for chunk in chunks]
-        costs = [2 * int(sizes.sum()) for _, sizes in tasks]
-        compare = partial(_compare, self._scratch / "sketches")
-        return np.concatenate(self._job.workers.map(compare, tasks, label="comparing", costs=costs))
+        chunks = (self._places[pairs[start : start + PAIRS_A_TASK]] for start in range(0, len(pairs), PAIRS_A_TASK))
+        tasks = [
+            ({entry: self._paths[entry] for entry in np.unique(chunk["entry"]).tolist()}, chunk) for chunk in chunks
+        ]
+        costs = [2 * int(chunk["size"].sum()) for _, chunk in tasks]
+        return np.concatenate([np.empty(0), *self._job.workers.map(_compare, tasks, label="comparing", costs=costs)])
 
 
 def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
-    """For each batch: the sketches' sizes, the keys band by band, then the sketches."""
+    """For each batch: the sketches' sizes, the keys band by band, then the sketches, aligned as KEYS is odd."""
     entry.meta = []
     for batch in read_batches(piece):
         texts = batch.texts
@@ -92,7 +90,15 @@ def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
         entry.meta.append((len(sizes), len(sketches)))
 
 
-def _compare(path: Path, task: tuple[Array, Array]) -> Array:
-    sketches, starts, sizes = np.frombuffer(mapped(path), np.uint64), task[0], task[1].astype(np.int64)
+def _compare(task: tuple[dict[int, Path], Array]) -> Array:
+    paths, places = task[0], task[1].ravel()
+    sizes, starts = places["size"].astype(np.int64), np.empty(len(places), np.int64)
+    sketches, filled = np.empty(sizes.sum(), np.uint64), 0
+    for entry, members in groups(places["entry"]):
+        data, wanted = mapped(paths[entry]), ranges(places["start"][members], sizes[members])
+        sketches[filled : filled + len(wanted)] = np.frombuffer(data, np.uint64, len(data) // 8)[wanted]
+        starts[members] = filled + offsets_of(sizes[members])[:-1]
+        filled += len(wanted)
+    starts, sizes = starts.reshape(-1, 2), sizes.reshape(-1, 2)
     spans = (slice(start, start + AT_ONCE) for start in range(0, len(starts), AT_ONCE))
     return np.concatenate([similarities(sketches, starts[span], sizes[span]) for span in spans])
