@@ -77,9 +77,11 @@ def build(job: Job[RolloutTables], folder: Path) -> Stats:
     ]
     tokenizer = {spelled[name]: job.outside[name] for name in TOKENIZER_FILES if name in job.outside}
     write_dump(folder, Dump(files, tokenizer, job.settings.validation, job.settings.test))
-    eval_steps = sum(task.files.step.evaluation for task in tasks)
+    rows, eval_steps = sum(file.samples for file in files), sum(task.files.step.evaluation for task in tasks)
     return {
-        "rows_kept": sum(file.samples for file in files),
+        "rows_read": rows,
+        "rows_kept": rows,
+        "dropped": {},
         "tokens": sum(tokens for _, tokens, _ in counts),
         "steps": len(tasks) - eval_steps,
         "eval_steps": eval_steps,

@@ -245,3 +245,11 @@ def test_the_plots_have_a_point_for_each_step(project):
         svg = ElementTree.fromstring(base64.b64decode(re.fullmatch(r"!\[.*\]\(data:.*;base64,(.*)\)", plot)[1]))
         depths = [float(point.split(",")[1]) for point in svg.find("{*}polyline").get("points").split()]
         assert sorted(range(3), key=lambda step: -depths[step]) == sorted(range(3), key=lambda step: rows[step][column])
+
+
+def test_the_command_line_builds_and_reports_the_tables(project):
+    (rollout_project(project) / "train_data/1_0.pt").unlink()
+    result = project.cli("build")
+    assert result.returncode == 0, result.stderr
+    assert "16 rows" in result.stdout
+    assert "train_coverage_is_full" in result.stdout + result.stderr
