@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -7,6 +8,8 @@ from pydantic import Field
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
 from corpus_assets.sources.settings import ROW_KINDS
 from corpus_assets.tokenizer.settings import TokenizerName
+
+MAX_SEQUENCE_LENGTH = 1 << 24
 
 
 class SftPack(Settings):
@@ -18,7 +21,7 @@ class SftPack(Settings):
 
     kind: Literal["sft_pack"]
     sources: Annotated[OneOrMore, Refers(*ROW_KINDS, "rollout_tables")] = Field(
-        description="Conversation sources or rollout tables."
+        description="Conversation sources or rollout tables. Of equal rows, the earlier source's stays."
     )
     tokenizer: TokenizerName = Field(description="A `tokenizer` entry.")
     sequence_length: Positive = Field(2048, description="Tokens in a record.")
@@ -26,4 +29,15 @@ class SftPack(Settings):
     overlong: Literal["drop", "truncate"] = Field(
         "drop", description="What to do with a conversation longer than a record."
     )
-    min_reward: float | None = Field(None, description="The least reward of a rollout that is kept.")
+    min_reward: float | None = Field(
+        None, allow_inf_nan=False, description="The least reward of a rollout that is kept. Required with rollouts."
+    )
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        rollouts = [name for name in self.sources if kinds.get(name) == "rollout_tables"]
+        if rollouts and self.min_reward is None:
+            yield "min_reward", f"is required, as {rollouts[0]} holds rollouts; set the least reward to train on"
+        if not rollouts and self.min_reward is not None and all(name in kinds for name in self.sources):
+            yield "min_reward", "applies to `rollout_tables` alone, and none is in `sources`; remove it"
+        if not 2 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:
+            yield "sequence_length", f"should be from 2 to {MAX_SEQUENCE_LENGTH:,}"

@@ -10,7 +10,10 @@ import msgspec
 Message = dict[str, Any]
 Conversation = dict[str, Any]
 
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "bot": "assistant", "model": "assistant", "observation": "tool"}
+THINK, END_THINK = "<think>", "</think>"
+
+_SHAREGPT_ROLES = {"human": "user", "observation": "tool", "function_response": "tool"}
+_SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
 _PLAIN_ROLES = frozenset(("system", "user", "assistant"))
 _ROLES = (*sorted(_PLAIN_ROLES), "developer", "tool", "ipython", "function")
@@ -28,24 +31,30 @@ def to_conversation(row: Mapping[str, Any]) -> Conversation | None:
     if (system := _text(row.get("system"), "system")) and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
     tools = _decoded(row.get("tools") or [], "tools")
-    if not isinstance(tools, list) or not all(isinstance(tool, dict | str) for tool in tools):
+    if not tools:
+        return {"messages": messages}
+    tools = [_decoded(tool, "tools") for tool in (tools if isinstance(tools, list) else [tools])]
+    if not all(isinstance(tool, dict) for tool in tools):
         raise BadRow("`tools` is not a list of objects")
-    if tools:
-        return {"messages": messages, "tools": [_decoded(tool, "tools") for tool in tools]}
-    return {"messages": messages}
+    return {"messages": messages, "tools": tools}
 
 
 def split_key(conversation: Conversation) -> str:
     """The first user turn or, where that says nothing, the first turn that does."""
-    said = [message for message in conversation["messages"] if message["content"].strip()]
-    first = next((message for message in said if message["role"] == "user"), said[0] if said else None)
-    return str(first["content"]) if first else msgspec.json.encode(conversation).decode()
+    first = ""
+    for message in conversation["messages"]:
+        if message["content"].strip():
+            if message["role"] == "user":
+                return str(message["content"])
+            first = first or message["content"]
+    return first or msgspec.json.encode(conversation).decode()
 
 
 def _exchange(row: Mapping[str, Any]) -> list[Message]:
     prompt, answer = row["prompt"], row["answer"]
     if _is_turns(prompt):
-        messages = _messages(prompt)
+        # Earlier replies are part of the prompt, and only the answer is a target.
+        messages = [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in _messages(prompt)]
     else:
         parts = [_text(prompt, "prompt"), _text(row.get("input"), "input")]
         messages = [{"role": "user", "content": "\n\n".join(part for part in parts if part.strip())}]
@@ -54,7 +63,10 @@ def _exchange(row: Mapping[str, Any]) -> list[Message]:
     answer, think = _text(answer, "answer"), _text(row.get("think"), "think")
     if not answer.strip() or not any(message["content"] for message in messages):
         return []
-    return [*messages, {"role": "assistant", "content": f"<think>{think}</think>{answer}" if think.strip() else answer}]
+    return [
+        *messages,
+        {"role": "assistant", "content": THINK + think + END_THINK + answer if think.strip() else answer},
+    ]
 
 
 def _is_turns(value: object) -> bool:
@@ -78,6 +90,10 @@ def _message(turn: object) -> Message:
         return {"role": role, "content": content}
     if role is None:
         role, content = turn.get("from"), turn.get("value")
+    if role is None:
+        raise BadRow(f"a message has no `role` or `from`, only {', '.join(map(repr, turn)) or 'nothing'}")
+    if content is None:
+        content = turn.get("content") or turn.get("value") or turn.get("text")
     role = _SHAREGPT_ROLES.get(str(role).lower(), str(role).lower())
     calls = turn.get("tool_calls") or turn.get("function_call")
     if role == "function_call":
@@ -89,8 +105,13 @@ def _message(turn: object) -> Message:
         message["reasoning_content"] = _text(reasoning, "reasoning")
     if calls := _decoded(calls or [], "tool_calls"):
         message["tool_calls"] = [_tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
+        if content is None:  # some templates tell null from an empty text
+            message["null_content"] = True
     message |= {key: turn[key] for key in ("name", "tool_call_id") if turn.get(key) is not None}
-    if turn.get("weight") == 0:
+    weight = turn.get("weight")
+    if role == "assistant" and weight not in (None, 1):
+        if weight != 0:
+            raise BadRow(f"a message has the weight {weight!r}, and a loss mask can only hold the numbers 0 and 1")
         message["weight"] = 0
     return message
 
@@ -125,5 +146,5 @@ def _text_part(part: object, field: str) -> str:
 def _decoded(value: object, field: str) -> Any:
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise BadRow(f"`{field}` is a string that does not hold JSON ({error})") from error

@@ -1,25 +1,51 @@
-"""Conversations to ids: the template's special tokens are tokens, and their spellings in users' text are text."""
+"""Conversations to ids: the template's special tokens are tokens, and their spellings in users' text are text.
+
+A conversation that spells one is "guarded": stand-ins hide the spellings while it is rendered, the special
+tokens that are then left get aliases, the spellings come back, and the tokenizer matches the aliases alone.
+"""
 
 from __future__ import annotations
 
+import random
 import re
-import uuid
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tokenizers import AddedToken, Tokenizer
 
-from corpus_assets.core.arrays import Array, slices, string_buffers, strings
-from corpus_assets.sources.conversations import BadRow
+from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_numpy
+from corpus_assets.sources.conversations import END_THINK, THINK, BadRow, Conversation, Message
 from corpus_assets.tokenizer.encoded import Encoded
 from corpus_assets.tokenizer.encoder import count_engines, encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
-from corpus_assets.tokenizer.reference import load_reference, reference_ids
+from corpus_assets.tokenizer.reference import TooLong, load_reference, reference_ids
 from corpus_assets.tokenizer.template import ChatTemplate
+
+_REASONING_BLOCK = re.compile(rf"(\s*{THINK})(.*?)({END_THINK})(.*)", re.DOTALL)
+
+
+class StandIns:
+    """Numbered strings that no text holds. They are digits, which no filter of a template changes."""
+
+    WIDTH = 28
+
+    def __init__(self) -> None:
+        # The one 9 keeps a match from starting in digits that come before it.
+        self._secret = "9" + "".join(random.SystemRandom().choices("012345678", k=19))
+        self.pattern = re.compile(rf"{self._secret}(\d{{8}})")
+
+    def __getitem__(self, number: int) -> str:
+        return f"{self._secret}{number:08}"
+
+
+class _Normalizer(msgspec.Struct):
+    normalizer: dict[str, Any] | None = None
 
 
 class ChatEncoder:
@@ -28,74 +54,115 @@ class ChatEncoder:
         self.template = ChatTemplate(read_template(info.folder), read_named_tokens(info.folder))
         self.encoder = encoder_of(info, match_special=True, fast=fast)
         self._specials = self.encoder.special_tokens
-        spellings = sorted((token.content for token in self._specials), key=len, reverse=True)
-        self._spelled = re.compile("|".join(map(re.escape, spellings)) or "(?!)")
-        self._spelled_in_json = re.compile(
-            b"|".join(re.escape(msgspec.json.encode(s)[1:-1]) for s in spellings) or b"(?!)"
-        )
-        self._secret = f"z{uuid.uuid4().hex}z"  # in no text, and never in the result
         self._number = {token.content: number for number, token in enumerate(self._specials)}
+        self._control = [token.id for token in self._specials if token.id != info.unknown_id]
+        self._spelled = re.compile(_any_of(list(self._number)))
+        self._spelled_in_json = _any_of([msgspec.json.encode(content).decode()[1:-1] for content in self._number])
+        self._hidden, self._aliases = StandIns(), StandIns()
 
     def encode(
         self, texts: pa.LargeStringArray, work: Counter[str], *, allow_special_tokens: bool
     ) -> tuple[Encoded, Array, Array, dict[int, str]]:
         """The ids, masks of the rows that lost a byte and that hold a forged control id, and the refused rows."""
-        rendered, guarded, problems = [], {}, {}
-        for row, text in enumerate(slices(*string_buffers(texts))):
-            conversation = msgspec.json.decode(text)
-            rendered.append("")
+        rendered, guarded, problems = [""] * len(texts), [], {}
+        for row, (conversation, hides) in enumerate(self.conversations(texts, allow_special_tokens)):
             try:
-                if allow_special_tokens or not self._spelled_in_json.search(text):
-                    rendered[row] = self.template.render(conversation)
-                else:
-                    guarded[row] = self.template.render(self._hide(conversation))
+                rendered[row] = self.template.render(conversation)
+                guarded += [row] * hides
             except BadRow as error:
                 problems[row] = str(error)
-        encoded, lossy = self.encoder.encode(strings(rendered), work)
-        forged = np.zeros(len(texts), bool)
+        column = strings(rendered)
+        encoded, lossy = self.encoder.encode(column, work)
+        forged = np.zeros(len(texts), bool) if allow_special_tokens else self.forged_rows(column, encoded)
         if guarded:
-            rows = np.array(list(guarded))
-            redone, forged[rows] = self._encode_guarded(list(guarded.values()), work)
-            encoded = encoded.replacing(rows, redone)
+            aliased = [self.aliased(rendered[row]) for row in guarded]
+            count_engines(work, tokenizers=sum(len(text.encode()) for text in aliased))
+            try:
+                redone, forged[guarded] = self.unaliased(aliased, reference_ids(self.alias_tokenizer, aliased))
+            except TooLong as error:
+                raise TooLong(guarded[error.row]) from None
+            encoded = encoded.replacing(np.array(guarded), redone)
         return encoded, lossy, forged, problems
 
+    def conversations(
+        self, texts: pa.LargeStringArray, allow_special_tokens: bool
+    ) -> Iterator[tuple[Conversation, bool]]:
+        """Each row as it is to be rendered, and whether it is guarded."""
+        suspects = to_numpy(pc.match_substring_regex(texts, self._spelled_in_json)) & (not allow_special_tokens)
+        for text, suspect in zip(slices(*string_buffers(texts)), suspects.tolist(), strict=True):
+            conversation = msgspec.json.decode(text)
+            if suspect:
+                hidden = {"messages": [self._hide_in_message(message) for message in conversation["messages"]]}
+                hidden |= {"tools": self._hide(conversation["tools"])} if "tools" in conversation else {}
+                yield hidden, hidden != conversation
+            else:
+                yield conversation, False
+
+    def aliased(self, rendered: str) -> str:
+        """A guarded conversation's text, or a part of it, for `alias_tokenizer`."""
+        text = self._spelled.sub(lambda match: self._aliases[self._number[match[0]]], rendered)
+        return self._hidden.pattern.sub(lambda match: self._specials[int(match[1])].content, text)
+
+    @cached_property
+    def alias_tokenizer(self) -> Tokenizer:
+        tokenizer = load_reference.__wrapped__(self.encoder.tokenizer_json, False)
+        tokenizer.post_processor = None  # it would trim the offsets
+        tokenizer.add_tokens(
+            [
+                AddedToken(self._aliases[number], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
+                for number, token in enumerate(self._specials)
+            ]
+        )
+        return tokenizer
+
+    def unaliased(self, texts: list[str], encoded: Encoded) -> tuple[Encoded, Array]:
+        """The real ids, and a mask of the rows whose control ids are not just those that the template printed."""
+        ids = self._real_ids[encoded.ids]
+        matched = _counts(encoded, ids != encoded.ids)
+        forged = matched != [len(self._aliases.pattern.findall(text)) for text in texts]
+        return Encoded(ids, encoded.offsets), forged | (_counts(encoded, np.isin(encoded.ids, self._control)) > 0)
+
+    def forged_rows(self, texts: pa.LargeStringArray, encoded: Encoded) -> Array:
+        """A mask of the rows in which the normaliser has made a control id out of text, as NFKC can."""
+        if self.normalizer in (None, "NFC"):
+            return np.zeros(len(texts), bool)
+        spelled = to_numpy(pc.count_substring_regex(texts, self._spelled.pattern))
+        return _counts(encoded, np.isin(encoded.ids, self._control)) > spelled
+
+    @cached_property
+    def normalizer(self) -> str | None:
+        config = msgspec.json.decode(self.encoder.tokenizer_json, type=_Normalizer).normalizer
+        return config["type"] if config and config.get("normalizers") != [] else None
+
+    @cached_property
+    def _real_ids(self) -> Array:
+        aliases = [self.alias_tokenizer.token_to_id(self._aliases[number]) for number in range(len(self._specials))]
+        ids = np.arange(max(self.info.vocab_size, *aliases) + 1, dtype=np.uint32)
+        ids[aliases] = [token.id for token in self._specials]
+        return ids
+
+    def _hide_in_message(self, message: Message) -> Message:
+        hidden = {key: value if key == "role" else self._hide(value) for key, value in message.items()}
+        # The tags of a reasoning block that opens a reply are its structure, also where they are special tokens.
+        if message["role"] == "assistant" and (block := _REASONING_BLOCK.fullmatch(message["content"])):
+            hidden["content"] = block[1] + self._hide(block[2]) + block[3] + self._hide(block[4])
+        return hidden
+
     def _hide(self, value: Any) -> Any:
-        """Put a stand-in for each special token's spelling, so that those left after rendering are the template's."""
         if isinstance(value, str):
-            return self._spelled.sub(lambda match: f"{self._secret}t{self._number[match[0]]}z", value)
+            return self._spelled.sub(lambda match: self._hidden[self._number[match[0]]], value)
         if isinstance(value, dict):
             return {self._hide(key): self._hide(item) for key, item in value.items()}
         return [self._hide(item) for item in value] if isinstance(value, list) else value
 
-    def _encode_guarded(self, rendered: list[str], work: Counter[str]) -> tuple[Encoded, Array]:
-        """Give the template's special tokens aliases, restore the users' text, and match the aliases alone."""
-        tokenizer, real_ids = self._aliased
-        stand_in = re.compile(rf"{self._secret}t(\d+)z")
-        aliased = [self._spelled.sub(lambda match: self._alias(self._number[match[0]]), text) for text in rendered]
-        texts = [stand_in.sub(lambda match: self._specials[int(match[1])].content, text) for text in aliased]
-        count_engines(work, tokenizers=sum(len(text.encode()) for text in texts))
-        encoded = reference_ids(tokenizer, texts)
-        forged = np.zeros(len(texts), bool)
-        control = [token.id for token in self._specials if token.id != self.info.unknown_id]
-        forged[encoded.rows_at(np.flatnonzero(np.isin(encoded.ids, control)))] = True
-        return Encoded(real_ids[encoded.ids], encoded.offsets), forged
 
-    def _alias(self, number: int) -> str:
-        return f"{self._secret}a{number}z"
+def _any_of(spellings: list[str]) -> str:
+    """A pattern for both Python and RE2, longest first. Every tokenizer has at least its EOS."""
+    return "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
 
-    @cached_property
-    def _aliased(self) -> tuple[Tokenizer, Array]:
-        tokenizer = load_reference.__wrapped__(self.encoder.tokenizer_json, False)
-        tokenizer.add_tokens(
-            [
-                AddedToken(self._alias(number), lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
-                for number, token in enumerate(self._specials)
-            ]
-        )
-        real_ids = np.arange(self.info.vocab_size + len(self._specials), dtype=np.uint32)
-        for number, token in enumerate(self._specials):
-            real_ids[tokenizer.token_to_id(self._alias(number))] = token.id
-        return tokenizer, real_ids
+
+def _counts(encoded: Encoded, wanted: Array) -> Array:
+    return np.bincount(owners(encoded.offsets, np.flatnonzero(wanted)), minlength=len(encoded))
 
 
 @lru_cache(maxsize=2)

@@ -1,0 +1,169 @@
+"""The SFT pack stage: select rows, mask and tokenize what the cache lacks, pack and write."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, offsets_of, scrambled
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.core.writer import HashingWriter
+from corpus_assets.sft.encoding import MASKING_VERSION, NO_TARGET, TOO_LONG, UNTERMINATED, lost_flag
+from corpus_assets.sft.format import SftManifest, SplitCounts, ids_path, mask_path, write_manifest
+from corpus_assets.sft.inputs import from_rollouts, masked_records, offered_rows, tokenizer_of
+from corpus_assets.sft.marks import Part
+from corpus_assets.sft.packing import place
+from corpus_assets.sft.settings import SftPack
+from corpus_assets.sft.tokens import ITEM, have_targets, ids_and_mask
+from corpus_assets.sft.views import preview, show
+from corpus_assets.shards.format import documents_path, dtype_name, dtype_named, write_documents
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import SPLITS, TRAIN, Rows
+from corpus_assets.sources.selection import drop_duplicates_and_leaks
+from corpus_assets.tokenizer.format import TokenizerInfo
+from corpus_assets.tokenizer.records import LOST_BYTES, Records, drop_unusable
+
+BLOCK_TOKENS = 2_000_000
+
+
+def build(job: Job[SftPack], folder: Path) -> Stats:
+    settings, tokenizer = job.settings, tokenizer_of(job)
+    account = offered_rows(job)
+    rows = account.rows
+    drop_duplicates_and_leaks(account)
+    positions = np.flatnonzero(account.kept)
+    records = masked_records(job, rows, positions)
+    drop_unusable(account, positions, records)
+    longest = int(records.table["length"].max(initial=0))
+    truncated = _fit(settings, account, positions, records)
+    kept, flags = account.kept[positions], records.table["flags"]
+    lost = _losses(rows, positions, flags)
+    if not np.any(kept & (rows.table["split"][positions] == TRAIN)):
+        raise CorpusError(_nothing_left(settings, account, lost, longest))
+
+    splits = {}
+    for split, name in enumerate(SPLITS):
+        slots = np.flatnonzero(kept & (rows.table["split"][positions] == split))
+        splits[name] = _write_split(job, tokenizer, folder / name, rows, positions[slots], records.take(slots))
+    manifest = SftManifest(
+        sequence_length=settings.sequence_length,
+        dtype=dtype_name(tokenizer.dtype),
+        vocab_size=tokenizer.vocab_size,
+        eos_token_id=tokenizer.eos_id,
+        pad_token_id=tokenizer.pad_id,
+        tokenizer_name=tokenizer.name,
+        tokenizer_sha256=tokenizer.sha256,
+        packing=settings.packing,
+        seed=job.seed,
+        splits=splits,
+    )
+    write_manifest(folder, manifest)
+    return (
+        account.write(folder)
+        | _totals(manifest)
+        | {
+            "longest_conversation": longest,
+            "rows_truncated": int(np.count_nonzero(truncated & kept)),
+            "rows_without_terminator": int(np.count_nonzero(flags[kept] & UNTERMINATED)),
+            "rows_with_lost_bytes": int(np.count_nonzero(flags[kept] & LOST_BYTES)),
+            "left_out_by_template": lost,
+        }
+    )
+
+
+def _fit(settings: SftPack, account: Account, positions: Array, records: Records) -> Array:
+    """Drop or cut what is longer than a record, and drop what has no target. Returns a mask of the rows cut."""
+    table = records.table
+    account.drop(positions[table["flags"] & TOO_LONG != 0], "overlong")
+    account.drop(positions[table["flags"] & NO_TARGET != 0], "no_target")
+    overlong = table["length"] > settings.sequence_length
+    if settings.overlong == "drop":
+        account.drop(positions[overlong], "overlong")
+    table["length"][overlong] = settings.sequence_length
+    unsure = np.flatnonzero((overlong | from_rollouts(account.rows, positions)) & account.kept[positions])
+    step = max(1, BLOCK_TOKENS // settings.sequence_length)
+    for slots in (unsure[first : first + step] for first in range(0, len(unsure), step)):
+        offsets = offsets_of(table["length"][slots])
+        items = np.empty(offsets[-1], ITEM)
+        records.take(slots).copy_into(items, offsets[:-1])
+        account.drop(positions[slots[~have_targets(items, offsets)]], "no_target")
+    return overlong
+
+
+def _losses(rows: Rows, positions: Array, flags: Array) -> Stats:
+    """For each part that the template left out of some row: of how many, and the first."""
+    found = {name.lower(): np.flatnonzero(flags & lost_flag(part)) for name, part in Part.__members__.items()}
+    return {name: {"rows": len(at), "first": rows.place(positions[at[0]])} for name, at in found.items() if len(at)}
+
+
+def _nothing_left(settings: SftPack, account: Account, lost: Stats, longest: int) -> str:
+    if longest > settings.sequence_length:
+        fix = f"Conversations have up to {longest:,} tokens: raise `sequence_length`."
+    elif parts := [name.replace("_", " ") for name in lost if name in ("replies", "tool_calls")]:
+        fix = f"The chat template leaves out their {' and '.join(parts)}: use one that prints them."
+    else:
+        reward = "" if settings.min_reward is None else "`min_reward` is not too high, that "
+        fix = f"Check that {reward}the rows have assistant turns, and that not all of them are held out."
+    return f"No training rows are left in {', '.join(settings.sources)} ({account.summary()}). {fix}"
+
+
+def _write_split(
+    job: Job[SftPack], tokenizer: TokenizerInfo, prefix: Path, rows: Rows, positions: Array, records: Records
+) -> SplitCounts:
+    size = job.settings.sequence_length
+    # Conversations of one length are placed in this order, which mixes the sources within records.
+    order = np.argsort(scrambled(rows.table["text_hash"][positions], job.seed), kind="stable")
+    starts, count = place(records.table["length"][order], size, job.seed, best_fit=job.settings.packing == "best_fit")
+    order, starts = order[np.argsort(starts)], np.sort(starts)
+    records, origins = records.take(order), rows.table[positions[order]]
+    lengths = records.table["length"]
+    write_documents(
+        documents_path(prefix.parent, prefix.name), starts, lengths, rows.files, origins["file"], origins["row"]
+    )
+    trained = _write_pair(job, tokenizer, prefix, records, starts, count * size) if count else 0
+    return SplitCounts(count, len(starts), int(lengths.sum(dtype=np.int64)), trained)
+
+
+def _write_pair(
+    job: Job[SftPack], tokenizer: TokenizerInfo, prefix: Path, records: Records, starts: Array, tokens: int
+) -> int:
+    """Returns the number of trained tokens."""
+    size, trained = job.settings.sequence_length, 0
+    step = max(1, BLOCK_TOKENS // size) * size
+    with HashingWriter(ids_path(prefix)) as ids_file, HashingWriter(mask_path(prefix)) as mask_file:
+        for start in range(0, tokens, step):
+            items = np.full(min(step, tokens - start), tokenizer.pad_id, ITEM)
+            inside = slice(*np.searchsorted(starts, [start, start + step]))
+            records.take(inside).copy_into(items, starts[inside] - start)
+            ids, mask = ids_and_mask(items)
+            ids_file.write(ids.astype(tokenizer.dtype, copy=False).data)
+            mask_file.write(mask.data)
+            trained += int(np.count_nonzero(mask))
+            job.observer.progress(f"writing {prefix.name}", start + len(items), tokens)
+    job.hashed(ids_path(prefix), ids_file.sha256)
+    job.hashed(mask_path(prefix), mask_file.sha256)
+    return trained
+
+
+def _totals(manifest: SftManifest) -> Stats:
+    splits = manifest.splits
+    records = sum(counts.records for counts in splits.values())
+    tokens = sum(counts.real_tokens for counts in splits.values())
+    trained = sum(counts.trained_tokens for counts in splits.values())
+    return {
+        "tokens": tokens,
+        "trained_tokens": trained,
+        "trained_share": round(trained / tokens, 6),
+        "records": records,
+        "packing_efficiency": round(tokens / (records * manifest.sequence_length), 6),
+        "dtype": dtype_named(manifest.dtype).name,
+        "splits": {
+            name: {"documents": counts.documents, "records": counts.records, "tokens": counts.real_tokens}
+            for name, counts in splits.items()
+        },
+    }
+
+
+STAGE = Stage(version=MASKING_VERSION, build=build, seeded=True, preview=preview, show=show)

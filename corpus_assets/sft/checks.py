@@ -1,0 +1,143 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+from corpus_assets.sft.encoding import MAX_BYTES
+from corpus_assets.sft.format import Pair, ids_path, mask_path, read_manifest
+from corpus_assets.sft.inputs import offered_rows
+from corpus_assets.sft.sample_checks import only_replies_are_trained, rollouts_match_dump, samples_match_transformers
+from corpus_assets.sft.settings import SftPack
+from corpus_assets.shards.format import documents_path, read_spans
+from corpus_assets.shards.index_checks import (
+    held_out_splits_have_rows,
+    indexed_positions,
+    no_bytes_lost,
+    require_disjoint,
+    rows_balance,
+)
+
+
+def _splits(asset: Asset) -> Iterator[tuple[str, Pair, Array, Array]]:
+    """Each split that has records, with the start and length of its conversations."""
+    for split, counts in read_manifest(asset.folder).splits.items():
+        prefix = asset.folder / split
+        starts, lengths = read_spans(documents_path(asset.folder, split))
+        if counts.records or len(starts) or ids_path(prefix).exists() or mask_path(prefix).exists():
+            yield split, Pair(prefix), starts, lengths
+
+
+def _reduced(how: np.ufunc, values: Array, starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """`how` over each conversation, and over each stretch of padding."""
+    edges = np.unique(np.concatenate([[0], starts, starts + lengths]))
+    edges = edges[edges < values.size]
+    reduced = how.reduceat(values.reshape(-1), edges)
+    real = np.isin(edges, starts, assume_unique=True)
+    return reduced[real], reduced[~real]
+
+
+@check()
+def records_are_whole(_job: Job[SftPack], asset: Asset) -> str:
+    """Ids and mask have equal size and whole records; each conversation lies within one, and the rest is padding."""
+    manifest = read_manifest(asset.folder)
+    for split, pair, starts, lengths in _splits(asset):
+        size, counts, ends = pair.sequence_length, manifest.splits[split], starts + lengths
+        if (pair.records, len(starts), lengths.sum()) != (counts.records, counts.documents, counts.real_tokens):
+            raise CheckFailed(f"{split}: the files and the manifest disagree on the number of records or tokens.")
+        previous = np.concatenate([[0], ends[:-1]])
+        follows = (starts == previous) | (starts == -(-previous // size) * size)
+        within = (lengths > 0) & (starts // size == (ends - 1) // size)
+        if len(wrong := np.flatnonzero(~follows | ~within)):
+            raise CheckFailed(f"{split} document {wrong[0]} spans two records, or does not follow the one before it.")
+        if (ends[-1] - 1) // size != pair.records - 1:
+            raise CheckFailed(f"{split}: the last document is not in the last record.")
+        largest, padding = _reduced(np.maximum, pair.ids(), starts, lengths)
+        if largest.max() >= manifest.vocab_size:
+            raise CheckFailed(f"{split} document {largest.argmax()} has an id outside the vocabulary.")
+        if np.any([padding, _reduced(np.minimum, pair.ids(), starts, lengths)[1]] != np.int64(manifest.pad_token_id)):
+            raise CheckFailed(f"{split}: something other than padding follows the last conversation of a record.")
+    stats = asset.manifest.stats
+    return f"{stats['records']:,} records, {1 - stats['packing_efficiency']:.2%} padding."
+
+
+@check()
+def conversations_have_targets(_job: Job[SftPack], asset: Asset) -> str:
+    """Every conversation has a trained token, no padding is trained, and the mask holds only 0 and 1."""
+    manifest = read_manifest(asset.folder)
+    for split, pair, starts, lengths in _splits(asset):
+        largest, padding = _reduced(np.maximum, pair.mask(), starts, lengths)
+        if len(wrong := np.flatnonzero(largest != 1)):
+            problem = "a mask other than 0 or 1" if largest[wrong[0]] else "no trained token"
+            raise CheckFailed(f"{split} document {wrong[0]} has {problem}.")
+        if padding.any():
+            raise CheckFailed(f"{split} has padding that is trained on.")
+        if (trained := np.count_nonzero(pair.mask())) != manifest.splits[split].trained_tokens:
+            raise CheckFailed(f"{split} has {trained:,} trained tokens, not {manifest.splits[split].trained_tokens:,}.")
+    stats = asset.manifest.stats
+    return f"{stats['trained_tokens']:,} of {stats['tokens']:,} tokens are trained on ({stats['trained_share']:.1%})."
+
+
+@check()
+def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
+    """No conversation or first user turn is in two splits, and none that any source holds out is trained on."""
+    rows = offered_rows(job).rows
+    return require_disjoint(rows, indexed_positions(rows, asset))
+
+
+@check(blocking=False)
+def template_keeps_content(_job: Job[SftPack], asset: Asset) -> str:
+    """The chat template prints every system prompt, turn, reasoning, tool call, result and definition."""
+    if lost := asset.manifest.stats["left_out_by_template"]:
+        parts = [f"{name.replace('_', ' ')} in {at['rows']:,} rows (first {at['first']})" for name, at in lost.items()]
+        raise CheckFailed(
+            f"The chat template leaves out {'; '.join(parts)}. To train on that, use a template that prints it."
+        )
+    return "Nothing was left out."
+
+
+@check(blocking=False)
+def replies_have_terminators(_job: Job[SftPack], asset: Asset) -> str:
+    """Every trained reply ends in a trained token that closes the turn, so that the model learns to stop."""
+    if count := asset.manifest.stats["rows_without_terminator"]:
+        raise CheckFailed(
+            f"In {count:,} rows the chat template gives a reply no end-of-turn token to train, so that reply does not "
+            "teach the model to stop. Use a `chat_template` that ends the last reply with one."
+        )
+    return "Every reply has one."
+
+
+@check(blocking=False)
+def conversations_fit(job: Job[SftPack], asset: Asset) -> str:
+    """No conversation was dropped or cut for being longer than a record."""
+    stats = asset.manifest.stats
+    dropped, cut = stats["dropped"].get("overlong", 0), stats["rows_truncated"]
+    longest, size = stats["longest_conversation"], job.settings.sequence_length
+    if longest > size:
+        raise CheckFailed(
+            f"{dropped:,} conversations were dropped and {cut:,} cut short for having over {size:,} tokens. "
+            f"The longest has {longest:,}; raise `sequence_length` to keep them whole."
+        )
+    if dropped:
+        raise CheckFailed(f"{dropped:,} conversations are past the limit of {MAX_BYTES:,} bytes. Split them.")
+    return f"The longest has {longest:,} tokens."
+
+
+CHECKS = [
+    records_are_whole,
+    conversations_have_targets,
+    samples_match_transformers,
+    only_replies_are_trained,
+    rollouts_match_dump,
+    splits_are_disjoint,
+    rows_balance,
+    template_keeps_content,
+    replies_have_terminators,
+    conversations_fit,
+    held_out_splits_have_rows,
+    no_bytes_lost,
+]

@@ -1,0 +1,83 @@
+"""The rows and records of an SFT pack's sources, which are conversation sources or rollout tables."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+from corpus_assets.rollouts.selection import is_rollout, read_rollouts, rollout_rows
+from corpus_assets.sft.encoding import MaskEncoder
+from corpus_assets.sft.masks import Masker
+from corpus_assets.sft.settings import SftPack
+from corpus_assets.sft.tokens import ITEM, to_items
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import ROW, Rows
+from corpus_assets.sources.selection import input_rows
+from corpus_assets.tokenizer.format import TokenizerInfo, read_info, read_named_tokens, read_template
+from corpus_assets.tokenizer.records import RECORD, Records, encode_rows, slowness_of
+from corpus_assets.tokenizer.template import ChatTemplate
+
+
+def tokenizer_of(job: Job[SftPack]) -> TokenizerInfo:
+    return read_info(job.input(job.settings.tokenizer).folder)
+
+
+def offered_rows(job: Job[SftPack]) -> Account:
+    """The rows of all sources, with the rollouts that are not to be trained on already dropped."""
+    names, min_reward = job.settings.sources, job.settings.min_reward
+    tables = [name for name in names if job.input(name).manifest.kind == "rollout_tables"]
+    others = [name for name in names if name not in tables]
+    rows = input_rows(job, others)[0] if others else Rows([], np.empty(0, ROW), np.empty(0, ROW), {})
+    drops = []
+    for name in tables if min_reward is not None else ():
+        samples, dropped = rollout_rows(job, name, tokenizer_of(job), min_reward)
+        drops += [(len(rows) + positions, reason) for reason, positions in dropped.items()]
+        samples.table["file"] += len(rows.files)
+        rows = replace(rows, files=rows.files + samples.files, table=np.concatenate([rows.table, samples.table]))
+    account = Account(rows)
+    for positions, reason in drops:
+        account.drop(positions, reason)
+    return account
+
+
+def from_rollouts(rows: Rows, positions: Array) -> Array:
+    """A mask over the positions."""
+    return np.array([is_rollout(file) for file in rows.files], bool)[rows.table["file"][positions]]
+
+
+def masked_records(job: Job[SftPack], rows: Rows, positions: Array) -> Records:
+    """A record of items for each position."""
+    tokenizer, rollouts = tokenizer_of(job), from_rollouts(rows, positions)
+    records = Records([], np.zeros(len(positions), RECORD))
+    if len(slots := np.flatnonzero(~rollouts)):
+        _require_conversations(rows, positions[slots])
+        template = ChatTemplate(read_template(tokenizer.folder), read_named_tokens(tokenizer.folder))
+        Masker(template).require_maskable(job.settings.tokenizer)
+        encoder = MaskEncoder(tokenizer, slowness_of(job, job.settings.tokenizer, rows))
+        _add(records, slots, encode_rows(job, rows, positions[slots], encoder))
+    if len(slots := np.flatnonzero(rollouts)):
+        _add(records, slots, read_rollouts(job, rows, positions[slots], tokenizer, to_items, ITEM))
+    return records
+
+
+def _require_conversations(rows: Rows, positions: Array) -> None:
+    for number in np.unique(rows.table["file"][positions]).tolist():
+        file = rows.files[number]
+        if not file.content.columns.conversation:
+            raise CorpusError(
+                f"{file.name} is read as plain text, which has no replies to train on. Name its columns in the source "
+                f"{file.source} with `messages:`, or `prompt:` and `answer:`, or use `token_shards`."
+            )
+
+
+def _add(records: Records, slots: Array, others: Records) -> None:
+    shift = len(records.paths)
+    records.paths += others.paths
+    records.table[slots] = others.table
+    records.table["chunk"][slots] += shift
+    records.problems |= {int(slots[slot]): problem for slot, problem in others.problems.items()}
+    records.checksums |= {chunk + shift: checksum for chunk, checksum in others.checksums.items()}

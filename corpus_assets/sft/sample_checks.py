@@ -1,0 +1,162 @@
+"""Checks that read a sample of the conversations again, from their own files."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, positions_in, scrambled, strings
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+from corpus_assets.rollouts.selection import reread_rollouts
+from corpus_assets.sft.encoding import tools_of
+from corpus_assets.sft.format import Pair
+from corpus_assets.sft.inputs import from_rollouts, offered_rows, tokenizer_of
+from corpus_assets.sft.settings import SftPack
+from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
+from corpus_assets.shards.format import documents_path, read_spans
+from corpus_assets.shards.index_checks import indexed_positions
+from corpus_assets.sources.conversations import BadRow, Conversation
+from corpus_assets.sources.format import SPLITS, Rows
+from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.selection import spot_sample
+from corpus_assets.tokenizer.chat import ChatEncoder, StandIns
+from corpus_assets.tokenizer.reference import reference_ids
+from corpus_assets.tokenizer.template import ChatTemplate
+
+ROLLOUT_SAMPLES = 64
+_SLOTS = StandIns()
+
+
+@dataclass(frozen=True)
+class _Stored:
+    place: str
+    ids: Array
+    mask: Array
+
+
+@dataclass(frozen=True)
+class _Sample:
+    stored: _Stored
+    conversation: Conversation
+    guarded: bool
+
+
+@check()
+def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
+    """Sampled conversations, reread from their files, are byte-equal to transformers' `apply_chat_template`."""
+    chat = tools_of(tokenizer_of(job), False)[0]
+    if not (samples := _samples(job, asset, chat)):
+        return "The pack has no rendered conversations."
+    from transformers import PreTrainedTokenizerFast  # the folder's own class; AutoTokenizer would import torch
+
+    reference = PreTrainedTokenizerFast.from_pretrained(chat.info.folder)
+    for sample in samples:
+        expected = reference.apply_chat_template(
+            **chat.template.arguments_for_transformers(sample.conversation),
+            tokenize=not sample.guarded,
+            return_dict=False,
+            tokenizer_kwargs={"verbose": False},
+        )
+        if sample.guarded:  # transformers would take the spellings in users' text for special tokens
+            texts = [chat.aliased(str(expected))]
+            expected = chat.unaliased(texts, reference_ids(chat.alias_tokenizer, texts))[0].ids.tolist()
+        if sample.stored.ids.tolist() != expected[: job.settings.sequence_length]:
+            raise CheckFailed(f"{sample.stored.place} is not what transformers renders and encodes.")
+    return f"{len(samples):,} conversations are byte-equal."
+
+
+@check()
+def only_replies_are_trained(job: Job[SftPack], asset: Asset) -> str:
+    """In sampled conversations no trained token lies in a user, system or tool turn, and the replies are trained.
+
+    Tokens are placed by the offsets that `tokenizers` gives, and those turns are found without the masking code.
+    """
+    chat, masker, encoder = tools_of(tokenizer_of(job), False)
+    samples, size = _samples(job, asset, chat), job.settings.sequence_length
+    around = [_around_other_turns(chat.template, sample.conversation) for sample in samples]
+    outside = _masks(encoder, samples, around)
+    replies = _masks(encoder, samples, [masker.mask(sample.conversation).segments for sample in samples])
+    for sample, allowed, expected in zip(samples, outside, replies, strict=True):
+        mask, place = sample.stored.mask, sample.stored.place
+        if len(mask) == len(allowed[:size]) and len(wrong := np.flatnonzero(mask & ~allowed[:size])):
+            raise CheckFailed(f"{place} trains on token {wrong[0]}, which lies in a turn that is not the assistant's.")
+        if not np.array_equal(mask, expected[:size]):
+            raise CheckFailed(f"{place} has a mask that is not that of its replies.")
+    turns = sum(len(segments) // 2 - 1 for segments in around)
+    return f"{len(samples):,} conversations, in which {turns:,} other turns are untrained."
+
+
+@check()
+def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
+    """Sampled rollouts have the tokens and the loss mask that their dump has."""
+    if job.settings.min_reward is None:
+        return "The pack has no rollouts."
+    rows = offered_rows(job).rows
+    by_split = indexed_positions(rows, asset)
+    positions = np.concatenate(by_split)
+    positions = positions[from_rollouts(rows, positions)]
+    positions = positions[np.argsort(scrambled(positions, job.seed))]
+    files = rows.table["file"][positions]
+    positions = positions[np.isin(files, files[:2])][:ROLLOUT_SAMPLES]  # each file costs a whole load
+    size, found = job.settings.sequence_length, reread_rollouts(job, rows, positions)
+    for stored, (ids, mask) in zip(_stored(asset, rows, by_split, positions), found, strict=True):
+        if not (np.array_equal(stored.ids, ids[:size]) and np.array_equal(stored.mask, mask[:size])):
+            raise CheckFailed(f"{stored.place} has other tokens or another mask than the dump.")
+    return f"{len(positions):,} rollouts are byte-equal."
+
+
+def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
+    rows = offered_rows(job).rows
+    by_split = indexed_positions(rows, asset)
+    indexed = np.concatenate(by_split)
+    positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed)
+    texts, samples = read_texts(job, rows, positions), []
+    for position, text, stored in zip(positions, texts, _stored(asset, rows, by_split, positions), strict=True):
+        allow = rows.files[rows.table["file"][position]].allow_special_tokens
+        samples.append(_Sample(stored, *next(chat.conversations(strings([text]), allow))))
+    return samples
+
+
+def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -> list[_Stored]:
+    found = {}
+    for split, indexed in zip(SPLITS, by_split, strict=True):
+        if len(numbers := np.flatnonzero(positions_in(positions, indexed) >= 0)):
+            pair, (starts, lengths) = Pair(asset.folder / split), read_spans(documents_path(asset.folder, split))
+            ids, mask = pair.ids().reshape(-1), pair.mask().reshape(-1)
+            for number in numbers:
+                part = slice(starts[number], starts[number] + lengths[number])
+                place = f"{split} document {number} ({rows.place(indexed[number])})"
+                found[indexed[number]] = _Stored(place, ids[part], mask[part] != 0)
+    return [found[position] for position in positions]
+
+
+def _masks(encoder: SegmentEncoder, samples: list[_Sample], rows: list[list[str]]) -> list[Array]:
+    guarded = np.array([sample.guarded for sample in samples], bool)
+    items = encoder.encode(rows, guarded, Counter(), allow_special_tokens=True).items
+    return [ids_and_mask(items[row])[1] for row in range(len(rows))]
+
+
+def _around_other_turns(template: ChatTemplate, conversation: Conversation) -> list[str]:
+    """Segments that train on everything but the text of the turns that are not the assistant's.
+
+    A template may quote a tool's result or edit a system prompt, and then only users' turns can be found.
+    """
+    rendered, messages = template.render(conversation), conversation["messages"]
+    for spared in (["assistant"], {message["role"] for message in messages} - {"user"}):
+        texts = ["" if message["role"] in spared else message["content"].strip() for message in messages]
+        slotted = [
+            message | {"content": message["content"].replace(text, _SLOTS[number], 1)} if text else message
+            for number, (message, text) in enumerate(zip(messages, texts, strict=True))
+        ]
+        try:
+            parts = _SLOTS.pattern.split(template.render(conversation | {"messages": slotted}))
+        except BadRow:
+            continue
+        parts[1::2] = [texts[int(number)] for number in parts[1::2]]
+        if "".join(parts) == rendered:
+            return ["", *parts, ""]
+    return ["", rendered, ""]

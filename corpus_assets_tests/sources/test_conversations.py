@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
+from corpus_assets_tests.sft.chats import TOOLS, A, S, T, U, chat
+from corpus_assets_tests.sft.packs import sft_project, targets
+
+PLAIN = chat(U("a"), A("b"))
+CALL = {"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
+CALLING = chat(U("a"), A("", tool_calls=[CALL], null_content=True), T("b"), tools=TOOLS)
+
+
+def said(*turns):
+    return [{"from": who, "value": value} for who, value in turns]
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        (chat({"content": "a", "role": "USER"}, A("b", weight=1, tool_calls=None, id=7)), PLAIN),
+        (chat(U([{"type": "text", "text": "a"}]), A([{"type": "text", "value": "b"}])), PLAIN),
+        ({"messages": json.dumps(PLAIN["messages"]), "tools": "[]"}, PLAIN),
+        ({"messages": said(("human", "a"), ("gpt", "b")), "system": "s"}, chat(S("s"), U("a"), A("b"))),
+        (chat({"from": "human", "content": "a"}, {"role": "assistant", "value": "b"}), PLAIN),
+        ({"prompt": "a", "input": "", "answer": "b"}, PLAIN),
+        ({"prompt": "a", "input": "c", "answer": 0}, chat(U("a\n\nc"), A("0"))),
+        ({"prompt": "a", "think": "c", "answer": "b"}, chat(U("a"), A("<think>c</think>b"))),
+        ({"prompt": [U("a"), A("b"), U("c")], "answer": [A("d")]}, chat(U("a"), A("b", weight=0), U("c"), A("d"))),
+        (
+            chat(U("a", weight=0), A("b", weight=0.0, thinking="c")),
+            chat(U("a"), A("b", reasoning_content="c", weight=0)),
+        ),
+        (chat(U("a"), A(None, function_call={"name": "f", "arguments": '{"x":1}'}), T("b"), tools=TOOLS), CALLING),
+        (
+            {
+                "messages": said(("human", "a"), ("function_call", json.dumps(CALL["function"])), ("observation", "b")),
+                "tools": json.dumps(TOOLS),
+            },
+            CALLING,
+        ),
+        ({"messages": None}, None),
+        (chat(U(" "), A(None)), None),
+        ({"prompt": "a", "answer": None}, None),
+    ],
+)
+def test_every_shape_becomes_one(row, expected):
+    assert to_conversation(row) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"messages": "hello"}, "does not hold JSON"),
+        ({"messages": "[" * 100_000}, "does not hold JSON"),
+        ({"messages": {"role": "user"}}, "not a list"),
+        (chat("hello"), "not an object"),
+        (chat({"speaker": "a"}), "no `role` or `from`, only 'speaker'"),
+        (chat({"role": "narrator", "content": "a"}), "'narrator'"),
+        (chat(U([{"type": "image_url"}])), "'image_url'"),
+        (chat(U({"a": 1})), "of type dict"),
+        (chat(A("b", weight=0.5)), "weight 0.5"),
+        (chat(A("b", weight="0")), "weight '0'"),
+        (chat(A("", tool_calls=[{"function": {}}])), "no `name`"),
+        (chat(U("a"), tools=["1"]), "not a list of objects"),
+    ],
+)
+def test_bad_rows_say_why(row, message):
+    with pytest.raises(BadRow, match=message):
+        to_conversation(row)
+
+
+def test_the_split_key_is_the_first_user_turn_that_says_something():
+    assert split_key(chat(S("s"), U(" "), A("a"), U("b"), U("c"))) == "b"
+    assert split_key(chat(U(""), A("a"), A("b"))) == "a"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"Conversations": said(("human", "a"), ("gpt", "b"))},
+        {"instruction": "a", "input": "c", "output": "b"},
+        {"question": "a", "answer": "b"},
+    ],
+)
+def test_shapes_are_recognised_from_their_columns(project, row):
+    sft_project(project, [row]).build()
+    assert targets(project) == [["b<|im_end|>"]]
