@@ -168,7 +168,7 @@ def text_column(block: Block, name: str, *, any_scalar: bool = False) -> pa.Larg
         texts = _as_strings(column)
         if texts is not None:
             return texts
-        column = _python_values(column, block)
+        column = column_values(block, name)
     values = []
     for position, value in enumerate(column):
         if any_scalar and not isinstance(value, str | bytes | None):
@@ -196,7 +196,9 @@ def _as_strings(column: pa.Array) -> pa.LargeStringArray | None:
     return pc.coalesce(texts, strings([""])[0]) if texts.null_count else texts
 
 
-def _python_values(column: pa.Array | list[Any], block: Block) -> list[Any]:
+def column_values(block: Block, name: str) -> list[Any]:
+    """A column as Python values. One that cannot be converted makes its row a problem."""
+    column = block.columns[name]
     if isinstance(column, list):
         return column
     with suppress(ValueError):
@@ -214,7 +216,7 @@ def _python_values(column: pa.Array | list[Any], block: Block) -> list[Any]:
 
 def _conversations(block: Block, names: dict[str, str], with_keys: bool) -> Batch:
     roles = [role for role in names if role not in ("split_by", "kind")]
-    columns = [_python_values(block.columns[names[role]], block) for role in roles]
+    columns = [column_values(block, names[role]) for role in roles]
     texts, keys = [], []
     for position, values in enumerate(zip(*columns, strict=True)):
         try:

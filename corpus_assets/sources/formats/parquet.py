@@ -8,7 +8,7 @@ from itertools import pairwise
 import pyarrow.parquet as pq
 
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import Block, Layout, Range
+from corpus_assets.sources.formats.base import END, Block, Layout, Range
 from corpus_assets.sources.formats.columnar import block_of, dotted_names
 from corpus_assets.sources.formats.streams import Input
 
@@ -39,7 +39,7 @@ def ranges(source: Input) -> list[Range]:
 def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
     with source.open() as stream:
         file = pq.ParquetFile(stream, buffer_size=base.BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
-        position = 0
+        position, stop = 0, file.metadata.num_rows if stop == END else stop
         for number, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
             if position + group.num_rows <= start:
                 position += group.num_rows

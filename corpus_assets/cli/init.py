@@ -1,0 +1,83 @@
+"""`init`: looks at the user's files, says what it found, and writes a recipe that builds them."""
+
+from __future__ import annotations
+
+import glob
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+from rich.console import Console
+from rich.filesize import decimal
+from rich.text import Text
+
+from corpus_assets.cli.findings import Finding, look_at
+from corpus_assets.cli.starter import name_sources, recipe_text
+from corpus_assets.core.checks import some
+from corpus_assets.core.errors import RecipeError
+from corpus_assets.core.markdown import printable
+from corpus_assets.core.settings import Recipe
+
+
+def run_init(paths: Sequence[str | Path], recipe: Path) -> None:
+    if os.path.lexists(recipe):
+        raise RecipeError(f"{recipe} exists already. Remove it, or name another file with --recipe.")
+    folder = Path(os.path.abspath(recipe)).parent
+    patterns = list(dict.fromkeys(_pattern(str(path), folder) for path in paths))
+    output = _free_output(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    blank = Recipe(folder / recipe.name, folder / output, 0, 1, None, None, {})
+    try:
+        looked = [look_at(blank, pattern) for pattern in patterns]
+    except ValidationError as error:
+        raise RecipeError(f"One of the paths cannot be used: {error.errors()[0]['ctx']['error']}.") from None
+    sources = name_sources([finding for findings, _ in looked for finding in findings])
+    console = Console(soft_wrap=True)
+    for name, finding in sources.items():
+        console.print(Text.assemble((name, "bold"), f"  {printable(finding.pattern)}"))
+        for label, value in _facts(finding).items():
+            console.print(Text.assemble((f"  {label:<9}", "dim"), printable(value)))
+    if unread := [name for _, names in looked for name in names]:
+        console.print(Text(printable(f"Not data, so not read: {some(unread, 5)}.")))
+    recipe.write_text(recipe_text(sources, output), "utf-8")
+    console.print(Text(printable(f"\nWrote {recipe}. Next: corpus-assets build {shlex.quote(str(recipe))}")))
+
+
+def _pattern(path: str, folder: Path) -> str:
+    """The path as a recipe in this folder spells it."""
+    if "://" in path:
+        return path
+    if not os.path.exists(path) and not glob.glob(path, recursive=True):
+        raise RecipeError(f"{path} does not exist. Give the files or folders that hold your data.")
+    absolute = os.path.abspath(path)
+    relative = os.path.relpath(absolute, folder)
+    # `..` from a folder that is a link leads elsewhere, and a long climb helps nobody.
+    elsewhere = os.path.realpath(folder / relative) != os.path.realpath(absolute)
+    return absolute if elsewhere or relative.startswith(("../../", "~")) else relative
+
+
+def _free_output(folder: Path) -> str:
+    """`build`, unless a folder of that name holds something other than an earlier build."""
+    name = "build"
+    while (folder / name).exists() and not (folder / name / ".lock").exists():
+        name += "_corpus"
+    return name
+
+
+def _facts(finding: Finding) -> dict[str, str]:
+    about = "about " * (finding.share_read < 1)
+    count, shape = len(finding.files), finding.guess.shape
+    columns = ", ".join(f"{role} from {name!r}" for role, name in shape.items())
+    facts = {
+        "shape": f"{'conversations' if finding.conversations else 'documents'}: {columns}",
+        "guess": finding.guess.reason,
+        "columns": some(finding.guess.names, 12),
+        "rows": f"{about}{round(finding.rows / finding.share_read):,}",
+        "size": f"{decimal(sum(file.bytes for file in finding.files))} in {count:,} file{'s' * (count > 1)} "
+        f"({', '.join(finding.formats)}), with {about}{decimal(int(finding.text_bytes / finding.share_read))} of text",
+        "held out": some(finding.held_out),
+        "bad rows": f"{finding.bad_rows:,} seen; the first in {finding.first_problem}" * bool(finding.bad_rows),
+    }
+    return {label: value for label, value in facts.items() if value}

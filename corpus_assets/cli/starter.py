@@ -1,0 +1,102 @@
+"""The text of the recipe that `init` writes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import yaml
+
+from corpus_assets.cli.findings import Finding
+from corpus_assets.core.checks import some
+from corpus_assets.core.markdown import printable
+
+RESERVED = ("report", "bpe", "shards", "sft")
+TEXT_BYTES_PER_ENTRY = 200  # with less text than this for each entry, a vocabulary is left unfilled
+BYTES_PER_TOKEN = 3
+
+
+def name_sources(findings: list[Finding]) -> dict[str, Finding]:
+    """Each named after its file or folder."""
+    named: dict[str, Finding] = {}
+    for finding in findings:
+        parts = [part for part in finding.pattern.split("/") if not re.search(r"[*?]", part)]
+        stem = re.sub(r"[^a-z0-9]+", "_", "".join(parts[-1:]).lower().split(".")[0]).strip("_")[:40] or "data"
+        spellings = (stem, f"{stem}_data", *(f"{stem}_{number}" for number in range(2, len(findings) + 2)))
+        named[next(name for name in spellings if name not in named and name not in RESERVED)] = finding
+    return named
+
+
+def recipe_text(sources: dict[str, Finding], output: str) -> str:
+    documents = [name for name, finding in sources.items() if not finding.conversations]
+    chats = [name for name, finding in sources.items() if finding.conversations]
+    lines = ["# Paths are relative to this file.", _line("output", output, indent=0), "", "assets:"]
+    for group in (documents, chats):
+        untrained = not any(sources[name].training_rows for name in group)
+        for name in group:
+            lines += [*_source(name, sources[name], train_on_all=untrained), ""]
+    text_bytes = sum(finding.text_bytes / finding.share_read for finding in sources.values())
+    vocab_size = min(32768, _power_of_two(max(512, text_bytes / TEXT_BYTES_PER_ENTRY / 2)))
+    lines += [
+        "  bpe:  # to use a model's own tokenizer, replace `train_on` and `vocab_size` with `pretrained: <hub id>`",
+        _line("kind", "tokenizer"),
+        _line("train_on", list(sources)),
+        _line("vocab_size", vocab_size, "small, as there is little text" * (vocab_size < 32768)),
+    ]
+    if documents:
+        lines += ["", "  shards:  # for pretraining: deduplicated, shuffled token ids"]
+        lines += [_line("kind", "token_shards"), _line("sources", documents), _line("tokenizer", "bpe")]
+        lines += [_line("context", 1024, "tokens in a training window")]
+    if chats:
+        sizes = [size for name in chats for size in sources[name].row_bytes] or [0]
+        # No row has more tokens than bytes, so at least the shortest fits.
+        length = _power_of_two(max(2048, float(np.percentile(sizes, 95)) / BYTES_PER_TOKEN, min(sizes)))
+        lines += ["", "  sft:  # for fine-tuning: packed conversations with loss masks"]
+        lines += [_line("kind", "sft_pack"), _line("sources", chats), _line("tokenizer", "bpe")]
+        lines += [_line("sequence_length", length, "longer conversations are dropped and counted")]
+    return "\n".join(lines) + "\n"
+
+
+def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]:
+    shape = finding.guess.shape
+    yield _line(
+        name, None, f"{'conversations' if finding.conversations else 'documents'} from {some(list(shape.values()))}", 2
+    )
+    for key, value in finding.settings.items():
+        yield _line(key, value, f"a guess: {finding.guess.reason}" * (key == next(iter(shape))))
+    if finding.exclude:
+        yield _line("exclude", finding.exclude, "not data, or read by another source")
+    if finding.bad_rows:
+        allowance = (
+            finding.bad_rows if finding.share_read == 1 else math.ceil(2 * finding.bad_rows / finding.share_read)
+        )
+        yield _line("max_bad_rows", allowance, f"dropped and listed; the first is in {finding.first_problem}")
+    if train_on_all:
+        yield _line("split", "train", "every row would be held out otherwise; remove this once you add training data")
+    elif finding.held_out:
+        yield f"    {_comment(f'Held out, going by the name: {some(finding.held_out)}.')}"
+    else:
+        yield "    # 0.5% each is held out for validation and test. `split_by: <column>` keeps related rows together."
+
+
+def _line(key: str, value: object, comment: str = "", indent: int = 4) -> str:
+    spelled = "" if value is None else f" {_yaml(value)}"
+    return f"{' ' * indent}{_yaml(key)}:{spelled}" + (f"  {_comment(comment)}" if comment else "")
+
+
+def _yaml(value: object) -> str:
+    """On one line, and quoted where YAML would take it for something else."""
+    style = None if str(value).isprintable() and "\\" not in str(value) else '"'
+    return yaml.safe_dump([value], default_flow_style=True, default_style=style, allow_unicode=True, width=math.inf)[
+        1:-2
+    ]
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(character for character in " ".join(printable(text).split()) if character.isprintable())
+
+
+def _power_of_two(least: float) -> int:
+    return 1 << math.ceil(math.log2(least))

@@ -1,0 +1,109 @@
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from corpus_assets.cli import findings
+from corpus_assets.cli.init import run_init
+from corpus_assets.core.errors import CorpusError, RecipeError
+from corpus_assets_tests.project import COMMAND, documents
+from corpus_assets_tests.sources.files import delimited, parquet
+
+TEXTS = documents(40, words=10)
+
+
+@pytest.fixture
+def init(project, monkeypatch, capsys):
+    """Runs `init` in the project, and gives the entries that it wrote and what it printed."""
+    project.root.mkdir()
+    monkeypatch.chdir(project.root)
+
+    def run(*paths):
+        run_init(paths, Path("recipe.yaml"))
+        return yaml.safe_load(project.path.read_text())["assets"], capsys.readouterr().out
+
+    return run
+
+
+def test_the_command_says_what_it_found_and_its_recipe_builds(project):
+    project.jsonl("my data/a.jsonl", [{"id": 1, "text": text} for text in TEXTS])
+    result = subprocess.run([*COMMAND, "init", "my data"], cwd=project.root, capture_output=True, text=True, check=True)
+    for fact in ("documents: text from 'text'", "id, text", "rows     40", "in 1 file (jsonl)", "build recipe.yaml"):
+        assert fact in result.stdout
+    assert project.build()["shards"].stats["rows_kept"] == 40
+
+
+def test_a_folder_of_several_shapes(project, init):
+    turns = [[{"from": "human", "value": text}, {"from": "gpt", "value": "ok"}] for text in TEXTS]
+    project.jsonl("raw/web.jsonl", TEXTS)
+    project.write("raw/news[1].csv", delimited([{"title": "t", "body": f"news {text}"} for text in TEXTS]))
+    project.write("raw/chat/a.parquet", parquet([{"dialog": dialog} for dialog in turns]))
+    project.jsonl("raw/math.jsonl", [{"problem": f"sum {text}", "solution": "2"} for text in TEXTS])
+    project.jsonl("raw/alpaca.jsonl", [{"instruction": f"do {text}", "output": "o", "text": "x"} for text in TEXTS])
+    project.write("raw/meta.json", json.dumps({"description": "about"}, indent=2))
+    project.write("raw/README.md", "about")
+    assets, printed = init("raw")
+    named = [{key: entry[key] for key in entry.keys() & {"text", "messages", "prompt"}} for entry in assets.values()]
+    for columns in ({"text": "body"}, {"messages": "dialog"}, {"prompt": "problem"}, {"prompt": "instruction"}):
+        assert columns in named
+    assert "Not data, so not read: raw/README.md, raw/meta.json." in printed
+    outcomes = project.build()
+    assert (outcomes["shards"].stats["rows_read"], outcomes["sft"].stats["rows_read"]) == (80, 120)
+
+
+def test_bad_rows_are_allowed_for_and_told(project, init):
+    project.write("a.jsonl", '{"text": "one"}\nbroken\n{"text": "two"}\n')
+    assets, printed = init("a.jsonl")
+    assert assets["a"]["max_bad_rows"] == 1
+    assert "broken JSON" in printed
+    project.build()
+
+
+def test_a_test_file_is_trained_on_only_if_there_is_nothing_else(project, init):
+    project.jsonl("test.jsonl", TEXTS[:20])
+    project.jsonl("train.jsonl", TEXTS[20:])
+    assert "split" not in init("test.jsonl", "train.jsonl")[0]["test"]
+    project.path.unlink()
+    assert init("test.jsonl")[0]["test"]["split"] == "train"
+    project.build()
+
+
+@pytest.mark.parametrize("column", ["no", "a: b # c", "x\n  split: test", "\x1b[2J\u2028", "123"])
+@pytest.mark.parametrize("folder", ["report", "2024", "build", "日本語"])
+def test_odd_names_stay_names(project, init, folder, column):
+    project.jsonl(f"{folder}/a.jsonl", [{column: text} for text in TEXTS])
+    assets, printed = init(folder)
+    name = next(iter(assets))
+    assert assets[name] == {"kind": "source", "files": folder, "text": column}
+    assert "\x1b" not in printed
+    assert project.build(name)[name].stats["rows_kept"] == 40
+
+
+def test_paths_are_relative_to_the_recipe(project, init):
+    project.write("docs/a.md", "words")
+    run_init(["docs"], Path("new/r.yaml"))
+    assert yaml.safe_load(Path("new/r.yaml").read_text())["assets"]["docs"]["files"] == "../docs"
+
+
+def test_large_inputs_are_estimated(project, init, monkeypatch):
+    for name in "abcd":
+        project.jsonl(f"raw/{name}.jsonl", TEXTS)
+    monkeypatch.setattr(findings, "MEASURED_BYTES", 1)
+    assert "rows     about 160" in init("raw")[1]
+
+
+def test_refusals_write_nothing(project, init):
+    project.write("numbers.jsonl", '{"a": 1}\n')
+    with pytest.raises(RecipeError, match="nowhere does not exist"):
+        init("nowhere")
+    with pytest.raises(RecipeError, match="ftp:// is not read"):
+        init("ftp://127.0.0.1/a")
+    with pytest.raises(CorpusError, match="no rows of text"):
+        init("numbers.jsonl")
+    assert not project.path.exists()
+    project.write("recipe.yaml", "mine")
+    with pytest.raises(RecipeError, match="exists already"):
+        init("numbers.jsonl")
+    assert project.path.read_text() == "mine"
