@@ -26,6 +26,12 @@ def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
     ends = offsets_of([count_rows(folder) for folder in folders])
     joined = np.empty(ends[-1], ROW)  # read into in place, as joining copies would double the peak
     parts = [read_rows(folder, out) for folder, out in zip(folders, np.split(joined, ends[1:-1]), strict=True)]
+    inputs = np.repeat(np.arange(len(parts), dtype=np.uint16), [len(part) for part in parts])
+    return joined_rows(parts, joined), inputs
+
+
+def joined_rows(parts: Sequence[Rows], table: Array | None = None) -> Rows:
+    """One after another; the parts are used up. Give `table` if theirs are already consecutive slices of it."""
     numbers: dict[tuple[str, str], int] = {}
     files: list[SourceFile] = []
     for part in parts:
@@ -33,15 +39,14 @@ def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
             if numbers.setdefault((entry.source, entry.name), len(files)) == len(files):
                 files.append(entry)
         renumbered = np.array([numbers[entry.source, entry.name] for entry in part.files], np.int32)
-        for table in (part.table, part.withheld):
-            table["file"] = renumbered[table["file"]]
-    rows = Rows(
+        for own in (part.table, part.withheld):
+            own["file"] = renumbered[own["file"]]
+    return Rows(
         files,
-        joined,
+        np.concatenate([part.table for part in parts]) if table is None else table,
         np.concatenate([part.withheld for part in parts]),
         {code: label for part in parts for code, label in part.kinds.items()},
     )
-    return rows, np.repeat(np.arange(len(parts), dtype=np.uint16), [len(part) for part in parts])
 
 
 def drop_duplicates_and_leaks(account: Account) -> None:

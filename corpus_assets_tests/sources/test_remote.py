@@ -23,7 +23,7 @@ from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 
 SECRET = "not-a-real-secret"
-SERVING = set()  # host and port
+SERVING = {("127.0.0.1", 0)}  # host and port; 0 is for binding a free one
 
 
 class Quiet(WSGIRequestHandler):
@@ -40,7 +40,7 @@ def served(app):
     try:
         yield f"http://127.0.0.1:{server.port}"
     finally:
-        SERVING.clear()
+        SERVING.remove(("127.0.0.1", server.port))
         server.shutdown()
         thread.join()
 
@@ -162,7 +162,9 @@ def nothing_but_our_servers(monkeypatch):
 
         return refuse_others
 
-    monkeypatch.setattr(socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda given: (given[0], int(given[1] or 0))))
+    monkeypatch.setattr(
+        socket, "getaddrinfo", guarded(socket.getaddrinfo, lambda given: (given[0], int(given[1] or 0)))
+    )
     monkeypatch.setattr(socket.socket, "connect", guarded(socket.socket.connect, lambda given: given[1]))
     for name in list(os.environ):
         if name.startswith("AWS_") or name.lower().endswith("_proxy"):
