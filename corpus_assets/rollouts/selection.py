@@ -107,7 +107,8 @@ def read_rollouts(
     copy = partial(_copy_samples, cache, tokenizer, pack, dtype)
     found = job.workers.map(copy, tasks, label="reading rollouts", costs=costs)
     records = Records([str(cache.path(task.key)) for task in tasks], np.zeros(len(positions), RECORD))
-    for chunk, ((*_, slots), lengths) in enumerate(zip(by_file, found, strict=True)):
+    for chunk, ((*_, slots), (lengths, checksum)) in enumerate(zip(by_file, found, strict=True)):
+        records.checksums[chunk] = checksum
         records.table["chunk"][slots] = chunk
         records.table["start"][slots], records.table["length"][slots] = offsets_of(lengths)[:-1], lengths
     return records
@@ -138,9 +139,12 @@ def _sequences(handle: Handle, rows: Array) -> Iterator[tuple[Sample, Array, Arr
         yield samples[row], ids_of(samples[row]), np.asarray(whole_mask(samples[row]))
 
 
-def _copy_samples(cache: Cache, tokenizer: TokenizerInfo, pack: Pack, dtype: np.dtype[Any], task: _Task) -> list[int]:
+def _copy_samples(
+    cache: Cache, tokenizer: TokenizerInfo, pack: Pack, dtype: np.dtype[Any], task: _Task
+) -> tuple[list[int], int]:
+    """Put the samples in the cache. Returns their lengths, and the entry's checksum."""
     if cached := cache.get(task.key):
-        return list(cached.meta)
+        return cached.meta, cached.checksum
     decoder = Decoder(tokenizer) if task.decode else None
     lengths = []
     with cache.create(task.key) as entry:
@@ -156,4 +160,4 @@ def _copy_samples(cache: Cache, tokenizer: TokenizerInfo, pack: Pack, dtype: np.
             entry.write(pack(ids.astype(np.uint32), mask).astype(dtype, copy=False))
             lengths.append(len(ids))
         entry.meta = lengths
-    return lengths
+    return lengths, entry.checksum
