@@ -22,11 +22,14 @@ if TYPE_CHECKING:
 FEATURES, INDEX, TEXTS = "features.f16.npy", "index.json", "texts.jsonl"
 LENGTHS, BANK_MANIFEST = "lengths.i32", "manifest.json"
 IMPORT_RECORD = "imported.json"  # all that the folder of an `imported_bank` holds
+EPISODE_FILES = ("train.jsonl", "eval.jsonl")
 BANK_VERSION = 2
 DTYPE = "float16_memmap"
 HALF, LENGTH = np.dtype("<f2"), np.dtype("<i4")
 BOM = b"\xef\xbb\xbf"
 BLOCK_BYTES = 1 << 20
+# The shape of a batch changes rounding, so two encodings of one text agree only this closely.
+LEAST_COSINE = {"float32": 0.9999, "bfloat16": 0.999}
 
 
 class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -97,11 +100,22 @@ def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:
 
 
 def row_peaks(rows: Array) -> Array:
-    """The bits of each row's largest magnitude: 0 in a zero row, and from NOT_FINITE up with an infinity or NaN."""
+    """The bits of each row's largest magnitude: far quicker than float16 arithmetic."""
     return (rows.view(np.uint16) & 0x7FFF).max(axis=1)
 
 
-NOT_FINITE = 0x7C00
+def unusable(rows: Array) -> Array:
+    """A mask of the rows that are all zero, or hold an infinity or NaN."""
+    peaks = row_peaks(rows)
+    return (peaks == 0) | (peaks >= 0x7C00)
+
+
+def cosines(first: Array, second: Array) -> Array:
+    """Row by row; 0 where either is unusable."""
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    with np.errstate(all="ignore"):
+        norms = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+        return np.nan_to_num((first * second).sum(axis=1) / norms)
 
 
 def index_blocks(keys: Array) -> Iterator[bytes]:

@@ -1,33 +1,58 @@
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from corpus_assets.core.settings import OneOrMore, Refers, Settings
+from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
 from corpus_assets.sources.settings import ROW_KINDS
+
+# How sentence-transformers and others spell our poolings.
+POOLING_NAMES = {"lasttoken": "last", "last_token": "last", "weightedmean": "weighted_mean"}
+Pooling = Annotated[
+    Literal["mean", "cls", "last", "max", "weighted_mean"] | None,
+    BeforeValidator(lambda name: POOLING_NAMES.get(name, name) if isinstance(name, str) else name),
+]
 
 
 class FeatureBank(Settings):
     """A frozen encoder's vector for every distinct text."""
 
     stage = "corpus_assets.banks.build:STAGE"
-    checks = "corpus_assets.banks.checks:BUILT"
+    checks = "corpus_assets.banks.build_checks:CHECKS"
     group = "features"
+    reads_files = True
 
     kind: Literal["feature_bank"]
     episodes: str | None = Field(None, description="A folder with train.jsonl and eval.jsonl.")
     sources: Annotated[OneOrMore | None, Refers(*ROW_KINDS)] = Field(
         None, description="Sources, in place of `episodes`."
     )
-    model: str = Field(description="A hub id or a folder.")
+    model: str = Field(min_length=1, description="A transformers or sentence-transformers model: hub id or folder.")
+    revision: str | None = Field(None, description="A hub branch, tag or commit. The commit first used is kept.")
+    max_key_tokens: Positive = Field(256, description="Texts are cut to this many tokens, or to the model's limit.")
+    pooling: Pooling = Field(None, description="How tokens become one vector. By default the model's own, else `mean`.")
+    precision: Literal["float32", "bfloat16"] = Field(
+        "float32", description="What the model computes in. Rows are stored as float16 either way."
+    )
+    device: str = Field("auto", description="`auto` (every GPU, else the CPU), `cpu`, `cuda` or `cuda:N`.")
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        if self.episodes is None and not self.sources:
+            yield "episodes", "is missing; give a folder with train.jsonl and eval.jsonl, or give `sources`"
+        if self.episodes is not None and self.sources:
+            yield "sources", "cannot go with `episodes`; make two banks and merge them"
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", self.device):
+            yield "device", "should be `auto`, `cpu`, `cuda`, or one GPU such as `cuda:0`"
 
 
 class ImportedBank(Settings):
     """A feature bank made elsewhere: validated, hashed and left untouched."""
 
     stage = "corpus_assets.banks.imported:STAGE"
-    checks = "corpus_assets.banks.checks:IMPORTED"
+    checks = "corpus_assets.banks.imported:CHECKS"
     group = "features"
     reads_files = True
 
@@ -40,10 +65,19 @@ class MergedBank(Settings):
     """Several feature banks as one, every row proved equal to its source."""
 
     stage = "corpus_assets.banks.merge:STAGE"
-    checks = "corpus_assets.banks.checks:MERGED"
+    checks = "corpus_assets.banks.merge_checks:CHECKS"
     group = "features"
 
     kind: Literal["merged_bank"]
     banks: Annotated[OneOrMore, Refers("feature_bank", "imported_bank", "merged_bank")] = Field(
         description="The banks, in order."
     )
+    model_path: str | None = Field(
+        None,
+        min_length=1,
+        description="The model's name in the manifest; required where the banks spell it differently.",
+    )
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        if len(set(self.banks)) < len(self.banks):
+            yield "banks", "names a bank twice, which would double its episodes; name each once"

@@ -1,0 +1,142 @@
+"""The feature bank stage: gather the texts, encode those that have no kept row, and lay the rows out in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from corpus_assets.banks.checks import overlap
+from corpus_assets.banks.encoding import Model, encode
+from corpus_assets.banks.episodes import episode_hashes
+from corpus_assets.banks.format import (
+    BANK_MANIFEST,
+    FEATURES,
+    INDEX,
+    LENGTH,
+    LENGTHS,
+    TEXTS,
+    complete_manifest,
+    features_header,
+    index_blocks,
+)
+from corpus_assets.banks.kept import Journal, KeptRows
+from corpus_assets.banks.model_files import ENCODER_VERSION, PIN, known_pin, pinned_model
+from corpus_assets.banks.settings import FeatureBank
+from corpus_assets.banks.stored import Bank, scans_of, write_hashed
+from corpus_assets.banks.texts import write_texts
+from corpus_assets.banks.views import preview, show
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.atomic import replacing, sync
+from corpus_assets.core.checks import damage
+from corpus_assets.core.digests import sha256_of
+from corpus_assets.core.manifest import Asset, json_bytes, write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+
+
+def outside(job: Job[FeatureBank]) -> dict[str, str]:
+    """A hub model is not among them: the entry keeps the commit that it first used."""
+    settings = job.settings
+    hashes = {} if settings.episodes is None else episode_hashes(job, settings.episodes)
+    if job.recipe.resolve(settings.model).exists() and (pin := known_pin(job)):
+        hashes |= {f"{settings.model.rstrip('/')}/{name}": digest for name, digest in pin.files.items()}
+    return hashes
+
+
+def build(job: Job[FeatureBank], folder: Path) -> Stats:
+    settings = job.settings
+    keys, account = write_texts(job, folder)
+    hashes: list[str | None] = [None, None]
+    if settings.episodes is not None:
+        hashes[:] = episode_hashes(job, settings.episodes).values()
+        [(train, evaluation)] = scans_of(job, job.recipe.resolve(settings.episodes), None)
+        if problem := overlap([train], [evaluation], "groups"):
+            job.observer.note(f"{problem} The bank will not be published so, though what is encoded is kept.")
+    model = Model(*pinned_model(job), settings)
+    fingerprint = model.pin.fingerprint(settings)
+    kept = _open_kept(job, model, fingerprint)
+    _adopt_published(job, kept, fingerprint)
+    if len(missing := np.flatnonzero(kept.find(keys) < 0)):
+        encode(job, model, folder / TEXTS, keys, missing, kept.folder)
+        kept.refresh()
+
+    hidden = kept.files[-1].row["vector"].shape[0]
+    lengths = np.zeros(len(keys), LENGTH)
+    write_hashed(job, folder / FEATURES, _feature_blocks(job, kept, kept.find(keys), hidden, lengths))
+    write_hashed(job, folder / LENGTHS, [lengths])
+    write_hashed(job, folder / INDEX, index_blocks(keys))
+    write_json(folder / PIN, model.pin)
+    manifest = complete_manifest(
+        len(keys),
+        train_sha256=hashes[0],
+        eval_sha256=hashes[1],
+        model_path=settings.model,
+        max_key_tokens=settings.max_key_tokens,
+        hidden_size=hidden,
+        encoder_fingerprint=fingerprint,
+        precision=settings.precision,
+        pooling=model.pin.pooling_for(settings),
+    )
+    write_json(folder / BANK_MANIFEST, manifest)
+    return account | {
+        "rows": len(keys),
+        "hidden_size": hidden,
+        "model": settings.model,
+        "encoder_fingerprint": fingerprint,
+        "mean_tokens": round(float(lengths.mean()), 1),
+    }
+
+
+def _open_kept(job: Job[FeatureBank], model: Model, fingerprint: str) -> KeptRows:
+    folder = job.store.kept / job.name / fingerprint
+    with replacing(folder / PIN, durable=True) as file:
+        file.write(json_bytes(model.pin))
+    for parent in folder.parents[:3]:
+        sync(parent)
+    return KeptRows(folder)
+
+
+def _adopt_published(job: Job[FeatureBank], kept: KeptRows, fingerprint: str) -> None:
+    """The published bank restores kept rows that were damaged or removed."""
+    published = job.store.published(job.name)
+    if not published or published.manifest.stats.get("encoder_fingerprint") != fingerprint or damage(job, published):
+        return
+    bank = Bank(job, published)
+    if not len(rows := np.flatnonzero(kept.find(bank.index.keys) < 0)):
+        return
+    if sha256_of(bank.features.path) != published.manifest.files[FEATURES].sha256:
+        return  # a failing disk changes no timestamp, so the remembered hash is not enough to keep rows for ever
+    keys, lengths = bank.index.keys, bank.lengths
+    with Journal(kept.folder) as journal:
+        for block in bank.features.blocks(len(rows)):
+            journal.append(keys[rows[block]], lengths[rows[block]], bank.features.take(rows[block]))
+    kept.refresh()
+
+
+def _feature_blocks(
+    job: Job[FeatureBank], kept: KeptRows, numbers: Array, hidden: int, lengths: Array
+) -> Iterator[bytes | Array]:
+    """It fills `lengths` as it goes. A text that the model gave no usable vector gets zeros, which fail a check."""
+    yield features_header(len(numbers), hidden)
+    for block in kept.files[-1].blocks(len(numbers)):
+        job.observer.progress("writing rows", block.start, len(numbers))
+        records = kept.take(numbers[block])
+        lengths[block] = records["length"]
+        yield np.ascontiguousarray(records["vector"])
+
+
+def caution(job: Job[FeatureBank], asset: Asset) -> Iterator[str]:
+    pin = known_pin(job)
+    fingerprint = pin.fingerprint(job.settings) if pin else None
+    if fingerprint == asset.manifest.stats["encoder_fingerprint"]:
+        return
+    kept = job.store.kept / job.name
+    if fingerprint and any(path.name != PIN for path in (kept / fingerprint).glob("*")):
+        work = "rows kept from this encoder are used again"
+    else:
+        work = "every text will be encoded again" + ("" if pin else ", unless the model's files prove the same")
+    yield f"a new bank, as the encoder changed: {work}; the old rows stay in {kept}"
+
+
+STAGE = Stage(version=ENCODER_VERSION, build=build, outside=outside, preview=preview, show=show, caution=caution)

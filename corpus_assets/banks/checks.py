@@ -1,0 +1,171 @@
+"""Checks that every bank has, however it was made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.banks.episodes import Field, Scan
+from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, read_text_lines, unusable
+from corpus_assets.banks.keys import KeyIndex, joined, keys_of
+from corpus_assets.banks.lines import Lines, pieces_of
+from corpus_assets.banks.stored import Bank
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+
+NO_EPISODES = "The bank is of sources, and has no episodes."
+
+
+def flagged(job: Job[Any], judge: Callable[[slice], Array], blocks: Iterable[slice]) -> Array:
+    """The positions where `judge` of their block is true. Reading and NumPy let other threads run."""
+    with ThreadPoolExecutor(min(8, job.workers.count)) as pool:
+        return np.flatnonzero(np.concatenate([np.empty(0, bool), *pool.map(judge, blocks)]))
+
+
+@check()
+def counts_agree(job: Job[Any], asset: Asset) -> str:
+    """There are as many index entries, lines of text and lengths as rows, and the manifest says so."""
+    bank = Bank(job, asset)
+    rows, manifest, lengths = bank.features.count, bank.manifest, bank.folder / LENGTHS
+    counts = {
+        "index entries": len(bank.index.keys),
+        "lines of text": sum(_line_count(piece) for piece in pieces_of(bank.texts)),
+        "lengths": lengths.stat().st_size / LENGTH.itemsize if lengths.exists() else len(bank.lengths),
+        "as its `text_count`": manifest.text_count,
+        "as its `encoded_rows`": manifest.encoded_rows,
+    }
+    if wrong := [f"{count:,.12g} {what}" for what, count in counts.items() if count != rows]:
+        raise CheckFailed(f"The bank has {rows:,} rows, but {' and '.join(wrong)}.")
+    if bank.features.row.shape != (manifest.hidden_size,):
+        raise CheckFailed(
+            f"Rows have {bank.features.row.shape[0]} values, but `hidden_size` is {manifest.hidden_size}."
+        )
+    return f"{rows:,} rows of {manifest.hidden_size:,} values."
+
+
+def _line_count(piece: Lines) -> int:
+    return int(np.count_nonzero(np.frombuffer(piece.read(), np.uint8) == ord("\n")))
+
+
+@check()
+def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
+    """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
+    bank = Bank(job, asset)
+    pieces = pieces_of(bank.texts)
+    found = joined(job.workers.map(_text_keys, pieces, label="hashing texts", costs=[piece.size for piece in pieces]))
+    index = bank.index
+    if len(found) != len(index.keys):
+        raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
+    if len(wrong := np.flatnonzero(found != index.keys)):
+        raise CheckFailed(f"{len(wrong):,} texts do not hash to their keys, first {bank.describe(wrong[0])}.")
+    repeats, firsts = index.repeats()
+    if len(repeats):
+        raise CheckFailed(f"The text of {bank.describe(repeats[0])} also has row {firsts[0]:,}.")
+    return f"All {len(found):,} texts."
+
+
+def _text_keys(piece: Lines) -> Array:
+    try:
+        return keys_of(read_text_lines(piece.read()))
+    except ValueError:
+        for number, line in enumerate(piece.split(), piece.first_line()):
+            try:
+                read_text_lines(line)
+            except ValueError:
+                raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
+        raise
+
+
+@check()
+def rows_are_usable(job: Job[Any], asset: Asset) -> str:
+    """No row is all zeros, and none holds an infinity or NaN."""
+    bank = Bank(job, asset)
+    features = bank.features
+    if len(wrong := flagged(job, lambda block: unusable(features.read(block)), features.blocks())):
+        raise CheckFailed(
+            f"{len(wrong):,} rows are zero or not finite, first {bank.describe(wrong[0])}. "
+            "The model gave no usable vector there, or the file is damaged."
+        )
+    return f"All {features.count:,} rows."
+
+
+@check()
+def episode_hashes_match(job: Job[Any], asset: Asset) -> str:
+    """The manifest's `train_sha256` and `eval_sha256` are those of the episode files."""
+    bank = Bank(job, asset)
+    folder = bank.episodes
+    for name, recorded in zip(EPISODE_FILES, (bank.manifest.train_sha256, bank.manifest.eval_sha256), strict=True):
+        if (found := job.digests.of(folder / name) if folder else None) != recorded:
+            raise CheckFailed(
+                f"{name} has sha256 {found}, but the manifest records {recorded}. "
+                "Give `episodes` the very files that the bank was made from."
+            )
+    return "Both files." if folder else NO_EPISODES
+
+
+def texts_without_rows(scans: Sequence[tuple[Scan, Scan]], index: KeyIndex) -> list[tuple[Scan, Array]]:
+    """Each scan that has any, with their keys."""
+    found = [(scan, scan.keys["texts"][index.positions(scan.keys["texts"]) < 0]) for pair in scans for scan in pair]
+    return [(scan, keys) for scan, keys in found if len(keys)]
+
+
+@check()
+def episode_texts_have_rows(job: Job[Any], asset: Asset) -> str:
+    """Every query and candidate of every episode has a row."""
+    bank = Bank(job, asset)
+    scans = bank.scans
+    if missing := texts_without_rows(scans, bank.index):
+        scan, keys = missing[0]
+        text, place = scan.locate("texts", keys[:1])
+        count = len(np.unique(joined(keys for _, keys in missing)))
+        raise CheckFailed(f"{count:,} texts have no row, first {text[:80]!r} in {place}.")
+    train, evaluation = (sum(pair[split].episodes for pair in scans) for split in range(2))
+    return f"{train:,} train and {evaluation:,} eval episodes." if scans else NO_EPISODES
+
+
+def overlap(trains: Sequence[Scan], evals: Sequence[Scan], field: Field) -> str | None:
+    """What the two splits share of this field, for a message."""
+    held_out = KeyIndex(joined(scan.keys[field] for scan in evals))
+    trained = joined(scan.keys[field] for scan in trains)
+    if not len(shared := trained[held_out.positions(trained) >= 0]):
+        return None
+    (value, first), (_, second) = (
+        next(scan for scan in scans if shared[0] in scan.keys[field]).locate(field, shared[:1])
+        for scans in (trains, evals)
+    )
+    return f"{len(np.unique(shared)):,} {field} are in both splits, first {value[:80]!r} in {first} and {second}."
+
+
+@check()
+def groups_are_disjoint(job: Job[Any], asset: Asset) -> str:
+    """No `group_id` is in both train and eval. In a merged bank, an id counts within the bank that it came from."""
+    scans = Bank(job, asset).scans
+    for train, evaluation in scans:
+        if problem := overlap([train], [evaluation], "groups"):
+            raise CheckFailed(f"{problem} Keep each group in one file.")
+    return "No group is in both splits." if scans else NO_EPISODES
+
+
+@check(blocking=False)
+def queries_are_disjoint(job: Job[Any], asset: Asset) -> str:
+    """No query is in both train and eval."""
+    scans = Bank(job, asset).scans
+    if problem := overlap([train for train, _ in scans], [evaluation for _, evaluation in scans], "queries"):
+        raise CheckFailed(f"{problem} Scores on them will be too good.")
+    return "No query is in both splits." if scans else NO_EPISODES
+
+
+EVERY_BANK = [
+    counts_agree,
+    texts_hash_to_keys,
+    rows_are_usable,
+    episode_hashes_match,
+    episode_texts_have_rows,
+    groups_are_disjoint,
+    queries_are_disjoint,
+]

@@ -1,0 +1,164 @@
+"""A loaded model. It imports torch, so it is imported only when there is something to encode."""
+
+from __future__ import annotations
+
+import copy
+import platform
+import threading
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+
+from corpus_assets.banks.pipeline import Pipeline, read_pipeline
+from corpus_assets.banks.pooling import Head
+from corpus_assets.banks.settings import FeatureBank
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.checks import some
+from corpus_assets.core.errors import CorpusError
+
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1024, 16_384
+SHORT_TEXT_TOKENS = 512
+CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
+
+
+def devices_for(setting: str) -> list[str]:
+    gpus = [] if setting == "cpu" else [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    if setting in ("auto", "cpu"):
+        return gpus or ["cpu"]
+    if chosen := [gpu for gpu in gpus if setting in (gpu, "cuda")]:
+        return chosen
+    raise CorpusError(
+        f"`device: {setting}` is not here: torch {torch.__version__} sees {len(gpus)} GPUs. "
+        "Install a CUDA build of torch, or set `device: auto`."
+    )
+
+
+class Encoder:
+    """Threads may share one."""
+
+    def __init__(self, folder: Path, settings: FeatureBank) -> None:
+        transformers.logging.set_verbosity_error()  # what matters becomes an error of ours
+        transformers.logging.disable_progress_bar()
+        self.devices = devices_for(settings.device)
+        self.on_cpu = self.devices == ["cpu"]
+        self.batch_tokens = CPU_BATCH_TOKENS if self.on_cpu else GPU_BATCH_TOKENS
+        self._pipeline = pipeline = read_pipeline(folder)
+        self._tokenizing = threading.Lock()
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+            pipeline.transformer, trust_remote_code=False, split_special_tokens=True
+        )
+        if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
+            raise CorpusError(f"{settings.model} has no tokenizer. Save one there with `save_pretrained`.")
+        model = _load_model(pipeline, settings, on_cpu=self.on_cpu)
+        self.limit = min(settings.max_key_tokens, pipeline.max_tokens or self._tokenizer.model_max_length)
+        self.limit = min(self.limit, _positions(model) or self.limit)
+        frame = len(self._ids([pipeline.prompt], None)[0])
+        if self.limit <= frame:
+            raise CorpusError(f"The model adds {frame} tokens of its own to a text. Set `max_key_tokens` above that.")
+        poolings = [settings.pooling] if settings.pooling else pipeline.poolings
+        self._head = Head(pipeline, poolings, self._prompt_tokens())
+        self._replicas = [copy.deepcopy(model).to(device) for device in self.devices[1:]]
+        self._replicas.insert(0, model.to(self.devices[0]))
+
+    def _ids(self, texts: Sequence[str], limit: int | None) -> list[list[int]]:
+        with self._tokenizing:
+            return self._tokenizer(
+                [text.lower() for text in texts] if self._pipeline.lower_case else list(texts),
+                add_special_tokens=self._pipeline.special_tokens,
+                truncation=limit is not None,
+                max_length=limit,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+            )["input_ids"]
+
+    def _prompt_tokens(self) -> int:
+        if self._pipeline.pool_prompt or not self._pipeline.prompt:
+            return 0
+        [ids] = self._ids([self._pipeline.prompt], None)
+        return len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
+
+    def _shortened(self, text: str) -> str:
+        """Enough of a long text for its first tokens: tokenizing takes 130 bytes of memory for each of text."""
+        size = 8 * (self.limit + CUT_MARGIN)
+        while size < len(text):
+            part = text[-size:] if self._tokenizer.truncation_side == "left" else text[:size]
+            if len(self._ids([part], None)[0]) >= self.limit + CUT_MARGIN:
+                return part
+            size *= 4
+        return text
+
+    def tokenize(self, texts: Sequence[str]) -> list[Array]:
+        """A text that gives no token at all, such as a zero-width space, stands as the unknown token."""
+        known = (self._tokenizer.unk_token_id, self._tokenizer.eos_token_id, 0)
+        nothing = [next(token for token in known if token is not None)]
+        found = self._ids([self._shortened(self._pipeline.prompt + text) for text in texts], self.limit)
+        return [np.array(ids or nothing, np.int32) for ids in found]
+
+    def rows(self, ids: Array, lane: int = 0) -> Array:
+        """The rows of a batch of texts of one length. Each lane keeps to one device."""
+        place = lane % len(self.devices)
+        with torch.inference_mode():
+            tokens = torch.from_numpy(ids).to(self.devices[place], torch.int64)
+            output = self._replicas[place](input_ids=tokens, attention_mask=torch.ones_like(tokens), return_dict=True)
+            return self._head.rows(output.last_hidden_state)
+
+    @staticmethod
+    def use_threads(count: int) -> None:
+        """For what the calling thread runs."""
+        torch.set_num_threads(count)
+
+
+def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool) -> Any:
+    """The body alone: no language-model head and, of a model with both halves, no decoder."""
+    config = transformers.AutoConfig.from_pretrained(pipeline.transformer, trust_remote_code=False)
+    config.use_cache = False
+    has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
+    model, loading = (
+        transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
+    ).from_pretrained(
+        pipeline.transformer,
+        config=config,
+        dtype=getattr(torch, settings.precision),
+        # On short texts the fused kernel is slower on a CPU than plain products.
+        attn_implementation="eager" if on_cpu and settings.max_key_tokens <= SHORT_TEXT_TOKENS else None,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
+        raise CorpusError(f"{settings.model} lacks the weights {some(missing)}, which would be random. Save it again.")
+    if config.is_encoder_decoder and not has_encoder_class:
+        model = model.get_encoder()
+    model.eval().requires_grad_(False)
+    if on_cpu and settings.precision == "float32":
+        _multiply_with_onednn(model)
+    return model
+
+
+def _positions(model: Any) -> int | None:
+    """How many tokens the model has positions for. RoBERTa's count starts after its padding id."""
+    count = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return count - (0 if padding is None else padding + 1) if count and count > 0 else None
+
+
+def _multiply_with_onednn(model: Any) -> None:
+    """torch gives float32 products to MKL, which runs at half speed on AMD processors. oneDNN does not."""
+    if platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
+        return
+    for module in model.modules():
+        if type(module) is Conv1D:  # GPT-2's linear layer, with its weight transposed
+            module.weight.data = module.weight.t().contiguous().t()
+            module.forward = partial(_linear, module.weight.t(), module.bias)
+        elif type(module) is torch.nn.Linear:
+            module.forward = partial(_linear, module.weight, module.bias)
+
+
+def _linear(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

@@ -1,0 +1,157 @@
+"""Episode files: lines with a `query`, `candidates` and perhaps a `group_id`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import xxhash
+
+from corpus_assets.banks.format import EPISODE_FILES
+from corpus_assets.banks.keys import KEY, joined, keys_of
+from corpus_assets.banks.lines import Lines, pieces_of
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.cache import Cache, cache_key
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+
+SCAN_VERSION = 1  # raise it when the same lines would give other keys
+Field = Literal["texts", "queries", "groups"]
+FIELDS: tuple[Field, ...] = ("texts", "queries", "groups")
+
+
+class Candidate(msgspec.Struct, gc=False):
+    text: str | None
+
+
+class Episode(msgspec.Struct, gc=False):
+    query: str | None
+    candidates: list[Candidate]
+    group_id: Any = None
+
+
+def episode_hashes(job: Job[Any], folder: str) -> dict[str, str]:
+    """The sha256 of both files, by their names as the recipe spells them."""
+    names = [f"{folder.rstrip('/')}/{name}" for name in EPISODE_FILES]
+    for name in names:
+        if not job.recipe.resolve(name).is_file():
+            raise CorpusError(
+                f"{name} does not exist. `episodes` is a folder, relative to the recipe file, "
+                "that holds train.jsonl and eval.jsonl; either may be empty."
+            )
+    return dict(zip(names, job.digests.of_all([job.recipe.resolve(name) for name in names]), strict=True))
+
+
+def _numbered(piece: Lines) -> Iterator[tuple[int, Episode]]:
+    decode = msgspec.json.Decoder(Episode).decode
+    for number, line in enumerate(piece.split()):
+        if line.isspace():
+            continue
+        try:
+            yield number, decode(line)
+        except (ValueError, RecursionError):
+            yield number, _lenient(line, piece, number)
+
+
+def _lenient(line: bytes, piece: Lines, number: int) -> Episode:
+    """Python's own writer gives NaN and halves of surrogate pairs, which are not strictly JSON."""
+    try:
+        return msgspec.convert(json.loads(line.decode("utf-8-sig")), Episode)
+    except (ValueError, RecursionError) as error:
+        fix = "Each line is one object with `query` and `candidates`, a list of objects with `text`."
+        if isinstance(error, UnicodeDecodeError) or b"\0" in line:
+            fix = "Save the file as UTF-8."
+        reason = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise CorpusError(f"{piece.path} line {piece.first_line() + number} is no episode: {reason}. {fix}") from None
+
+
+def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
+    """Stripped, not empty and distinct, in order of first appearance."""
+    if field == "groups":
+        values: list[str | None] = [str(each.group_id) for each in episodes if each.group_id is not None]
+    elif field == "queries":
+        values = [episode.query for episode in episodes]
+    else:
+        values = []
+        for episode in episodes:
+            values.append(episode.query)
+            values += [candidate.text for candidate in episode.candidates]
+    distinct = dict.fromkeys(map(str.strip, filter(None, values)))
+    distinct.pop("", None)
+    return list(distinct)
+
+
+def episode_texts(folder: Path) -> Iterator[list[str]]:
+    for name in EPISODE_FILES:
+        for piece in pieces_of(folder / name):
+            yield values_of([episode for _, episode in _numbered(piece)], "texts")
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What some lines hold, as keys."""
+
+    pieces: list[Lines]
+    episodes: int
+    keys: dict[Field, Array]
+
+    def locate(self, field: Field, key: Array) -> tuple[str, str]:
+        """The value that has this key, given as an array of one, and the first line that holds it."""
+        for piece in self.pieces:
+            for number, episode in _numbered(piece):
+                values = values_of([episode], field)
+                for position in np.flatnonzero(keys_of(values) == key):
+                    return values[position], f"{piece.path.name} line {piece.first_line() + number}"
+        raise CorpusError("The episode files changed while they were being read. Build again.")
+
+
+def part_pieces(folder: Path, split: int, parts: Sequence[tuple[int, int]] | None) -> list[list[Lines]]:
+    """The pieces of each part of train.jsonl or eval.jsonl. Without `parts`, their sizes, the file is one part."""
+    path = folder / EPISODE_FILES[split]
+    if not parts:
+        return [pieces_of(path)]
+    bounds = list(accumulate((sizes[split] for sizes in parts), initial=0))
+    if bounds[-1] != path.stat().st_size:
+        raise CorpusError(f"{path} does not have the size that the bank's manifest records. Restore it.")
+    return [pieces_of(path, start, stop) for start, stop in pairwise(bounds)]
+
+
+def scan_episodes(
+    job: Job[Any], folder: Path, parts: Sequence[tuple[int, int]] | None = None
+) -> list[tuple[Scan, Scan]]:
+    """Train and eval, for each part of the files."""
+    ranges = [
+        group for pair in zip(*(part_pieces(folder, split, parts) for split in range(2)), strict=True) for group in pair
+    ]
+    pieces = [piece for group in ranges for piece in group]
+    task = partial(_scan_piece, job.cache("episodes", []))
+    results = job.workers.map(task, pieces, label="reading episodes", costs=[piece.size for piece in pieces])
+    job.cache("episodes", [key for key, _, _ in results])
+    pending = iter(results)
+    scans = []
+    for group in ranges:
+        own = [next(pending) for _ in group]
+        keys = {field: joined(found[at] for _, _, found in own) for at, field in enumerate(FIELDS)}
+        scans.append(Scan(group, sum(count for _, count, _ in own), keys))
+    return list(zip(scans[::2], scans[1::2], strict=True))
+
+
+def _scan_piece(cache: Cache, piece: Lines) -> tuple[str, int, list[Array]]:
+    """Cached by the lines' content, so a merged file is not parsed again where it repeats its source."""
+    key = cache_key(SCAN_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
+    if entry := cache.get(key):
+        count, sizes = entry.meta
+        return key, count, np.split(np.frombuffer(entry.payload, KEY).copy(), np.cumsum(sizes[:-1]))
+    episodes = [episode for _, episode in _numbered(piece)]
+    found = [keys_of(values_of(episodes, field)) for field in FIELDS]
+    with cache.create(key) as writer:
+        writer.write(joined(found))
+        writer.meta = len(episodes), [len(keys) for keys in found]
+    return key, len(episodes), found

@@ -1,0 +1,144 @@
+"""The merge stage: rows are copied in order and never encoded again."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.banks.checks import texts_without_rows
+from corpus_assets.banks.episodes import part_pieces
+from corpus_assets.banks.format import (
+    BANK_MANIFEST,
+    EPISODE_FILES,
+    FEATURES,
+    INDEX,
+    LENGTHS,
+    TEXTS,
+    complete_manifest,
+    features_header,
+    index_blocks,
+    unusable,
+)
+from corpus_assets.banks.lines import kept_lines
+from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, spot_check
+from corpus_assets.banks.settings import MergedBank
+from corpus_assets.banks.stored import Bank, feature_file, input_banks, scans_of, write_hashed
+from corpus_assets.banks.views import preview, show
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.atomic import sync
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import write_json
+from corpus_assets.core.stage import Job, Stage, Stats
+
+
+def build(job: Job[MergedBank], folder: Path) -> Stats:
+    banks = input_banks(job)
+    encoder = _common_encoder(banks, job.settings.model_path)
+    origins = origins_of(banks)
+    duplicates = {
+        "duplicate_rows_skipped": len(origins.repeats),
+        "duplicate_rows_inexact": compare_duplicates(job, origins),
+    }
+    rows = int(np.count_nonzero(origins.keep))
+    seen: Counter[str] = Counter()
+    write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, rows, seen))
+    with ThreadPoolExecutor(1) as background:
+        synced = background.submit(sync, folder / FEATURES)  # the disk works while the small files are written
+        _write_texts(job, folder, origins)
+        hashes, sizes = zip(*(_write_episodes(job, folder / name, banks) for name in EPISODE_FILES), strict=True)
+        parts = list(zip(*sizes, strict=True))
+        scans = scans_of(job, folder, parts)
+        homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
+        synced.result()
+    spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
+    episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
+    faults = {
+        "spot_check_mismatches": len(mismatches),
+        "zero_rows": seen["unusable"],
+        "dataset_texts_without_bank_row": homeless,
+    }
+    manifest = complete_manifest(rows, train_sha256=hashes[0], eval_sha256=hashes[1], episode_parts=parts, **encoder)
+    manifest |= duplicates | {
+        "merged_by": "corpus-assets",
+        "sources": [_as_source(bank) for bank in banks],
+        "verification": {"spot_checked_rows": spot_rows, **faults, "passed": not any(faults.values())},
+        "datasets": {
+            Path(name).stem: {"path": name, "episodes": count, "sha256": digest}
+            for name, count, digest in zip(EPISODE_FILES, episodes, hashes, strict=True)
+        },
+    }
+    write_json(folder / BANK_MANIFEST, manifest)
+    return {"rows": rows, "hidden_size": encoder["hidden_size"], "model": encoder["model_path"]} | duplicates
+
+
+def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, Any]:
+    """The manifest's fields that the banks must share."""
+
+    def shared(field: str, fix: str) -> Any:
+        values = {bank.name: value for bank in banks if (value := getattr(bank.manifest, field)) is not None}
+        if len(set(values.values())) > 1:
+            listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
+            raise CorpusError(f"The banks differ in `{field}`: {listed}. {fix}")
+        return next(iter(values.values()), None)
+
+    again = "Their rows are not comparable; encode them with one model and the same settings."
+    fields = {field: shared(field, again) for field in ("hidden_size", "max_key_tokens", "pooling", "precision")}
+    fingerprint = shared("encoder_fingerprint", f"They come from different models or weights. {again}")
+    if all(bank.manifest.encoder_fingerprint for bank in banks):
+        fields["encoder_fingerprint"] = fingerprint
+    spelling = "If these are one model, set `model_path` to the name that your trainer uses; two cannot be merged."
+    return fields | {"model_path": model_path or shared("model_path", spelling)}
+
+
+def _feature_blocks(job: Job[MergedBank], origins: Origins, total: int, seen: Counter[str]) -> Iterator[bytes | Array]:
+    yield features_header(total, origins.banks[0].manifest.hidden_size)
+    for bank, keep in origins.kept_by_bank():
+        rows = np.flatnonzero(keep)
+        for block in bank.features.blocks(len(rows)):
+            job.observer.progress("copying rows", seen["rows"], total)
+            vectors = bank.features.take(rows[block])
+            seen.update(rows=len(vectors), unusable=int(np.count_nonzero(unusable(vectors))))
+            yield vectors
+
+
+def _write_texts(job: Job[MergedBank], folder: Path, origins: Origins) -> None:
+    kept = origins.kept_by_bank()
+    write_hashed(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
+    write_hashed(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
+    write_hashed(job, folder / INDEX, index_blocks(origins.index.keys[origins.keep]))
+
+
+def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:
+    """The file's sha256, and the size of each part. Trainers count episodes by newlines, so blank lines go."""
+    split, sizes = EPISODE_FILES.index(path.name), []
+
+    def blocks() -> Iterator[bytes]:
+        for bank in banks:
+            folder = bank.episodes
+            for pieces in part_pieces(folder, split, bank.manifest.episode_parts) if folder else []:
+                sizes.append(0)
+                for piece in pieces:
+                    block = b"".join([line for line in piece.split() if not line.isspace()])
+                    sizes[-1] += len(block)
+                    yield block
+
+    return write_hashed(job, path, blocks()), sizes
+
+
+def _as_source(bank: Bank) -> dict[str, Any]:
+    return {
+        "name": bank.name,
+        "path": bank.path,
+        "rows": bank.features.count,
+        "hidden_size": bank.manifest.hidden_size,
+        "dtype": bank.manifest.dtype,
+        "manifest_model_path": bank.manifest.model_path,
+    }
+
+
+STAGE = Stage(version=1, build=build, preview=preview, show=show)

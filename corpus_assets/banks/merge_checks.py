@@ -1,0 +1,145 @@
+"""The proof of a merge: every row of every source is looked up by its key and compared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.banks.checks import EVERY_BANK, flagged
+from corpus_assets.banks.format import LEAST_COSINE, cosines
+from corpus_assets.banks.keys import KeyIndex, joined
+from corpus_assets.banks.row_file import RowFile
+from corpus_assets.banks.settings import MergedBank
+from corpus_assets.banks.stored import Bank, input_banks
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners, scrambled
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.manifest import Asset
+from corpus_assets.core.stage import Job, check
+
+SPOT_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class Origins:
+    """The rows of several banks, numbered through."""
+
+    banks: Sequence[Bank]
+    offsets: Array  # the number of each bank's first row
+    index: KeyIndex
+    repeats: Array  # the rows whose text an earlier row has
+    firsts: Array  # that earlier row
+    keep: Array  # a mask of all other rows
+
+    def take(self, numbers: Array) -> Array:
+        rows = np.empty(len(numbers), self.banks[0].features.row)
+        for bank, slots in groups(owners(self.offsets, numbers)):
+            rows[slots] = self.banks[bank].features.take(numbers[slots] - self.offsets[bank])
+        return rows
+
+    def kept_by_bank(self) -> list[tuple[Bank, Array]]:
+        return list(zip(self.banks, np.split(self.keep, self.offsets[1:-1]), strict=True))
+
+    def describe(self, number: int) -> str:
+        bank = int(owners(self.offsets, np.array(number)))
+        return f"{self.banks[bank].name} {self.banks[bank].describe(number - self.offsets[bank])}"
+
+
+def origins_of(banks: Sequence[Bank]) -> Origins:
+    index = KeyIndex(joined(bank.index.keys for bank in banks))
+    repeats, firsts = index.repeats()
+    keep = np.ones(len(index.keys), bool)
+    keep[repeats] = False
+    return Origins(banks, offsets_of([bank.features.count for bank in banks]), index, repeats, firsts, keep)
+
+
+def differ(first: Array, second: Array) -> Array:
+    """Row by row and bit by bit, so 0 is not -0."""
+    word = np.uint64 if first.shape[1] % 4 == 0 else np.uint16
+    return (first.view(word) != second.view(word)).any(axis=1)
+
+
+def compare_duplicates(job: Job[Any], origins: Origins) -> int:
+    """How many skipped rows differ from the row that stays, by rounding alone. Any other difference is refused."""
+    repeats, firsts, blocks = origins.repeats, origins.firsts, origins.banks[0].features.blocks
+    unequal = flagged(job, lambda at: differ(origins.take(repeats[at]), origins.take(firsts[at])), blocks(len(repeats)))
+    manifests = [bank.manifest for bank in origins.banks]
+    # Banks that record a fingerprint all record the same one, or the merge would have been refused.
+    least = np.array([LEAST_COSINE.get(each.precision or "", np.inf) for each in manifests])
+    least[[not each.encoder_fingerprint for each in manifests]] = np.inf
+    for block in blocks(len(unequal)):
+        later, earlier = repeats[unequal[block]], firsts[unequal[block]]
+        needed = np.maximum(least[owners(origins.offsets, later)], least[owners(origins.offsets, earlier)])
+        found = cosines(origins.take(later), origins.take(earlier))
+        for at in np.flatnonzero(found < needed):
+            why = (
+                "one bank does not record its encoder"
+                if np.isinf(needed[at])
+                else f"rounding gives {needed[at]} or more"
+            )
+            raise CheckFailed(
+                f"One text has two different rows: {origins.describe(earlier[at])} and {origins.describe(later[at])}. "
+                f"Their cosine is {found[at]:.6f}, and {why}. Encode both with the same model and settings."
+            )
+    return len(unequal)
+
+
+def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, Array]:
+    """How many seeded rows were read back from the disk, and those that differ from their source."""
+    bounds = np.unique(np.arange(SPOT_ROWS + 1) * features.count // SPOT_ROWS)  # one from each stretch
+    rows = bounds[:-1] + (scrambled(bounds[:-1], seed) % np.diff(bounds).astype(np.uint64)).astype(np.int64)
+    return len(rows), rows[differ(features.take_from_disk(rows), origins.take(np.flatnonzero(origins.keep)[rows]))]
+
+
+@check()
+def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
+    """Every row and length is byte-equal to that of the first bank with its text, and no text was left out."""
+    merged, origins = Bank(job, asset), origins_of(input_banks(job))
+    if not np.array_equal(merged.index.keys, origins.index.keys[origins.keep]):
+        raise CheckFailed("The index does not hold the banks' texts, each once and in order.")
+    start, lengths = 0, merged.lengths
+    for bank, keep in origins.kept_by_bank():
+        rows = np.flatnonzero(keep)
+        wrong = np.union1d(
+            _miscopied(job, bank.features, rows, merged.features, start),
+            np.flatnonzero(bank.lengths[rows] != lengths[start : start + len(rows)]),
+        )
+        if len(wrong):
+            raise CheckFailed(
+                f"{len(wrong):,} rows differ from {bank.name}'s, first {merged.describe(start + wrong[0])}."
+            )
+        start += len(rows)
+    return f"All {start:,} rows."
+
+
+def _miscopied(job: Job[Any], source: RowFile, rows: Array, copy: RowFile, start: int) -> Array:
+    def judge(block: slice) -> Array:
+        return differ(source.take(rows[block]), copy.read(slice(start + block.start, start + block.stop)))
+
+    return flagged(job, judge, source.blocks(len(rows)))
+
+
+@check()
+def rows_read_back(job: Job[MergedBank], asset: Asset) -> str:
+    """Seeded rows, read from the disk itself rather than the system's cache, equal their sources."""
+    merged = Bank(job, asset)
+    count, wrong = spot_check(origins_of(input_banks(job)), merged.features, job.seed)
+    if len(wrong):
+        raise CheckFailed(f"{len(wrong):,} of {count:,} rows differ on the disk, first {merged.describe(wrong[0])}.")
+    return f"{count:,} rows."
+
+
+@check()
+def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
+    """Every skipped row equals the row that stayed, or differs only by the rounding of one and the same encoder."""
+    origins = origins_of(input_banks(job))
+    found = {"duplicate_rows_skipped": len(origins.repeats), "duplicate_rows_inexact": compare_duplicates(job, origins)}
+    for key, count in found.items():
+        if asset.manifest.stats[key] != count:
+            raise CheckFailed(f"asset.json says that {key} is {asset.manifest.stats[key]}, but the banks give {count}.")
+    return "{:,} skipped, of which {:,} differ by rounding.".format(*found.values())
+
+
+CHECKS = [*EVERY_BANK, rows_equal_sources, rows_read_back, duplicates_agree]

@@ -1,0 +1,73 @@
+"""Rows of one size in a file, read without mapping it: a pass over 100 GB then takes no more memory than a block."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import InputChanged
+
+BLOCK_BYTES = 2 << 20
+_SECTOR = 4096
+
+
+@dataclass(frozen=True)
+class RowFile:
+    path: Path
+    offset: int  # of the first row
+    row: np.dtype[Any]
+    count: int
+
+    def blocks(self, count: int | None = None) -> Iterator[slice]:
+        """Cuts this many rows, by default all, into blocks that stay in the processor's cache."""
+        count, step = self.count if count is None else count, max(1, BLOCK_BYTES // self.row.itemsize)
+        return (slice(start, min(count, start + step)) for start in range(0, count, step))
+
+    def read(self, block: slice) -> Array:
+        return self._runs([(block.start, block.stop - block.start)])
+
+    def take(self, rows: Array) -> Array:
+        if not len(rows):
+            return np.empty(0, self.row)
+        cuts = [0, *(np.flatnonzero(np.diff(rows) != 1) + 1).tolist(), len(rows)]
+        low, high = int(rows.min()), int(rows.max()) + 1
+        if len(cuts) > 2 and high - low <= 2 * len(rows):
+            return self.read(slice(low, high)).take(rows - low, axis=0)
+        return self._runs([(int(rows[start]), stop - start) for start, stop in pairwise(cuts)])
+
+    def _runs(self, runs: list[tuple[int, int]]) -> Array:
+        rows = np.empty(sum(count for _, count in runs), self.row)
+        free, size = rows.reshape(-1).view(np.uint8).data, self.row.itemsize
+        with open(self.path, "rb", buffering=0) as file:
+            for first, count in runs:
+                if os.preadv(file.fileno(), [free[: count * size]], self.offset + first * size) != count * size:
+                    raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")
+                free = free[count * size :]
+        return rows
+
+    def take_from_disk(self, rows: Array) -> Array:
+        """Past the system's cache, which would only give back what was handed to it."""
+        size = self.row.itemsize
+        try:
+            with (
+                open(os.open(self.path, os.O_RDONLY | getattr(os, "O_DIRECT", 0)), "rb", buffering=0) as file,
+                mmap.mmap(-1, (size // _SECTOR + 2) * _SECTOR) as aligned,
+            ):
+                found = []
+                for start in (self.offset + rows * size).tolist():
+                    os.preadv(file.fileno(), [aligned], start - start % _SECTOR)
+                    found.append(aligned[start % _SECTOR : start % _SECTOR + size])
+            return np.frombuffer(b"".join(found), self.row)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # from a file system with no direct reads
+                raise
+            return self.take(rows)

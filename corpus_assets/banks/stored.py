@@ -1,0 +1,136 @@
+"""A bank of any of the three kinds, as stages and checks read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from corpus_assets.banks.episodes import Scan, scan_episodes
+from corpus_assets.banks.format import (
+    BANK_MANIFEST,
+    EPISODE_FILES,
+    HALF,
+    IMPORT_RECORD,
+    LENGTH,
+    LENGTHS,
+    BankManifest,
+    map_features,
+    read_bank_manifest,
+    read_index,
+)
+from corpus_assets.banks.keys import KeyIndex
+from corpus_assets.banks.lines import texts_at
+from corpus_assets.banks.row_file import RowFile
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.digests import Digests
+from corpus_assets.core.errors import InputChanged
+from corpus_assets.core.manifest import Asset, read_json
+from corpus_assets.core.stage import Job
+from corpus_assets.core.writer import HashingWriter
+
+T = TypeVar("T")
+# What one run has parsed, by the files' sha256: several checks and a merge ask for the same index.
+_parsed: WeakKeyDictionary[Digests, dict[object, Any]] = WeakKeyDictionary()
+
+
+def manifest_in(folder: Path) -> BankManifest:
+    with open(folder / BANK_MANIFEST, "rb") as file:
+        return read_bank_manifest(file, folder / BANK_MANIFEST)
+
+
+def feature_file(path: Path) -> RowFile:
+    with open(path, "rb") as file:
+        features = map_features(file, path)
+    return RowFile(path, features.offset, np.dtype((HALF, (features.shape[1],))), len(features))
+
+
+def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> str:
+    """Write an output file and hash it in the same pass."""
+    with HashingWriter(path) as writer:
+        for block in blocks:
+            writer.write(block if isinstance(block, bytes) else block.reshape(-1).view(np.uint8).data)
+    job.hashed(path, writer.sha256)
+    return writer.sha256
+
+
+def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None:
+    """These outside files still are those that the asset was built from."""
+    for name in names:
+        path = job.recipe.resolve(name)
+        if not path.is_file() or job.digests.of(path) != asset.manifest.fingerprint.outside[name]:
+            raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
+
+
+def scans_of(job: Job[Any], folder: Path, parts: list[tuple[int, int]] | None) -> list[tuple[Scan, Scan]]:
+    paths = [folder / name for name in EPISODE_FILES]
+    return _once(job, paths, (folder, str(parts)), lambda: scan_episodes(job, folder, parts))
+
+
+def _once(job: Job[Any], paths: list[Path], purpose: object, parse: Callable[[], T]) -> T:
+    known, key = _parsed.setdefault(job.digests, {}), (purpose, *job.digests.of_all(paths))
+    if key not in known:
+        known[key] = parse()
+    result: T = known[key]
+    return result
+
+
+class Bank:
+    def __init__(self, job: Job[Any], asset: Asset) -> None:
+        self._job, self.asset, self.name = job, asset, asset.name
+        self.imported = asset.manifest.kind == "imported_bank"
+        # As the recipe gives it or, for ours, relative to the output folder.
+        self.path: str = read_json(asset.folder / IMPORT_RECORD)["path"] if self.imported else asset.name
+        self.folder = job.recipe.resolve(self.path) if self.imported else asset.folder
+        self.manifest = manifest_in(self.folder)
+        self.features = feature_file(self.folder / self.manifest.bank)
+        self.texts = self.folder / self.manifest.texts
+
+    @property
+    def index(self) -> KeyIndex:
+        path = self.folder / self.manifest.index
+
+        def parse() -> KeyIndex:
+            with open(path, "rb") as file:
+                return KeyIndex(read_index(file, path))
+
+        return _once(self._job, [path], "index", parse)
+
+    @property
+    def lengths(self) -> Array:
+        if self.imported and not (self.folder / LENGTHS).exists():
+            return np.zeros(self.features.count, LENGTH)
+        return np.fromfile(self.folder / LENGTHS, LENGTH)
+
+    @property
+    def episodes(self) -> Path | None:
+        """The folder of its episode files; a bank of `sources` has none."""
+        if self.asset.manifest.kind == "merged_bank":
+            return self.folder
+        folder = self.asset.manifest.fingerprint.settings.get("episodes")
+        if folder is None:
+            return None
+        if not self.imported:
+            require_unchanged(self._job, self.asset, (f"{folder.rstrip('/')}/{name}" for name in EPISODE_FILES))
+        return self._job.recipe.resolve(folder)
+
+    @property
+    def scans(self) -> list[tuple[Scan, Scan]]:
+        """Train and eval, for each bank whose episodes it holds."""
+        folder = self.episodes
+        return scans_of(self._job, folder, self.manifest.episode_parts) if folder else []
+
+    def describe(self, row: int) -> str:
+        """A row, for a message."""
+        return f"row {row:,} ({texts_at(self.texts, np.array([row]))[0][:80]!r})"
+
+
+def input_banks(job: Job[Any]) -> list[Bank]:
+    assets = [job.input(name) for name in job.settings.banks]
+    for asset in assets:
+        if asset.manifest.kind == "imported_bank":
+            require_unchanged(job, asset, asset.manifest.fingerprint.outside)
+    return [Bank(job, asset) for asset in assets]

@@ -1,0 +1,106 @@
+"""Gathers a bank's distinct texts, from episode files or from sources, into texts.jsonl."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from corpus_assets.banks.episodes import episode_texts
+from corpus_assets.banks.format import TEXTS, text_lines
+from corpus_assets.banks.keys import KeyIndex, joined, keys_of
+from corpus_assets.banks.lines import kept_lines
+from corpus_assets.banks.settings import FeatureBank
+from corpus_assets.banks.stored import write_hashed
+from corpus_assets.core.arrays import Array, strings, to_arrow
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job, Stats
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import ROW_GROUP, SPLITS, Rows, origin_columns
+from corpus_assets.sources.reading import parts_of, read_part
+from corpus_assets.sources.selection import input_rows
+
+DOCUMENTS = "documents.parquet"
+
+
+def write_texts(job: Job[FeatureBank], folder: Path) -> tuple[Array, Stats]:
+    """The keys in row order and, for sources, their row account."""
+    settings = job.settings
+    if settings.episodes is not None:
+        return _write_distinct(job, folder, episode_texts(job.recipe.resolve(settings.episodes)))[0], {}
+    rows, _ = input_rows(job, settings.sources or [])
+    found: list[Array] = []
+    keys, bank_rows = _write_distinct(job, folder, _source_texts(job, rows, found))
+    holders = np.concatenate(found)
+    first_holders = holders[np.unique(bank_rows, return_index=True)[1]]
+    gave_a_row = np.zeros(len(rows), bool)
+    gave_a_row[first_holders] = True
+    positions, firsts = np.unique(holders, return_index=True)
+    copies = ~gave_a_row[positions]
+    account = Account(rows)
+    account.drop(positions[copies], "duplicate", rows.table[first_holders[bank_rows[firsts[copies]]]])
+    account.drop(np.flatnonzero(~gave_a_row), "empty")
+    _write_documents(folder / DOCUMENTS, rows, holders, bank_rows)
+    return keys, account.write(folder)
+
+
+def _write_distinct(job: Job[FeatureBank], folder: Path, batches: Iterable[list[str]]) -> tuple[Array, Array]:
+    """The distinct keys, and the row of every text given."""
+    everything, found = folder / "all.jsonl", []
+    with open(everything, "wb") as file:
+        for texts in batches:
+            found.append(keys_of(texts))
+            try:
+                file.write(text_lines(texts))
+            except UnicodeEncodeError:  # half a surrogate pair, which its key takes as `?`
+                file.write(text_lines([text.encode("utf-8", "replace").decode() for text in texts]))
+    keys = joined(found)
+    if not len(keys):
+        place = job.settings.episodes or ", ".join(job.settings.sources or [])
+        raise CorpusError(f"There is no text in {place}. A bank needs at least one.")
+    firsts = KeyIndex(keys).positions(keys)
+    keep = firsts == np.arange(len(keys))
+    write_hashed(job, folder / TEXTS, kept_lines(everything, keep))
+    everything.unlink()
+    return keys[keep], np.cumsum(keep)[firsts] - 1
+
+
+def _source_texts(job: Job[FeatureBank], rows: Rows, holders: list[Array]) -> Iterator[list[str]]:
+    """A document is one text, and so is each turn of a conversation. `holders` gets the row of each."""
+    parts = parts_of(job, rows, np.arange(len(rows)))
+    for done, (part, slots, inverse) in enumerate(parts):
+        job.observer.progress("reading texts", done, len(parts))
+        order = np.argsort(inverse, kind="stable")  # two inputs may hold the same row
+        indices = part.indices[inverse[order]]
+        for present, batch in read_part(part):
+            low, high = np.searchsorted(indices, [present[0], present[-1] + 1])
+            values = batch.to_pylist()
+            pairs = [
+                (slot, stripped)
+                for slot, at in zip(slots[order[low:high]], np.searchsorted(present, indices[low:high]), strict=True)
+                for text in (_turns(values[at]) if part.piece.content.columns.conversation else [values[at]])
+                if (stripped := text.strip())
+            ]
+            holders.append(np.array([slot for slot, _ in pairs], np.int64))
+            yield [text for _, text in pairs]
+
+
+def _turns(conversation: str) -> list[str]:
+    return [message["content"] for message in msgspec.json.decode(conversation)["messages"]]
+
+
+def _write_documents(path: Path, rows: Rows, holders: Array, bank_rows: Array) -> None:
+    splits = strings(SPLITS).cast(pa.string())
+
+    def table(part: slice) -> pa.Table:
+        own = rows.table[holders[part]]
+        columns = origin_columns(rows.files, own["file"], own["row"])
+        return pa.table(columns | {"split": splits.take(to_arrow(own["split"])), "bank_row": to_arrow(bank_rows[part])})
+
+    with pq.ParquetWriter(path, table(slice(0)).schema) as writer:
+        for start in range(0, len(holders), ROW_GROUP):
+            writer.write_table(table(slice(start, start + ROW_GROUP)))

@@ -1,0 +1,96 @@
+import json
+import pickle
+import subprocess
+import sys
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from corpus_assets.banks import format as layout
+from corpus_assets.banks.keys import KEY, KeyIndex, keys_of
+from corpus_assets.banks.reader import FeatureBank
+from corpus_assets.core.errors import CorpusError
+from corpus_assets_tests.banks.samples import edit_json, key, set_row, vector, write_foreign
+
+TEXTS = ["one", "two", "three", "four", "a\ud83db"]
+# Few heads and few tails, with zero bytes, which NumPy's strings treat as padding.
+KEYS = st.lists(st.builds(lambda a, b: bytes([a] * 8 + [b] * 12), st.integers(0, 3), st.integers(0, 3)))
+
+
+@pytest.fixture
+def folder(project):
+    project.recipe(old=write_foreign(project, "old", TEXTS), merged={"kind": "merged_bank", "banks": ["old"]})
+    return project.root / "old"
+
+
+def test_lookup(folder):
+    bank = FeatureBank(folder)
+    wanted = ["three", " one\n", "three", "a?b"]
+    found = bank.lookup(wanted)
+    assert (found.dtype, type(found), type(bank.features)) == (np.float16, np.ndarray, np.memmap)
+    assert np.array_equal(found, [vector(text) for text in wanted])
+    assert (len(bank), bank.hidden_size, bank.lookup([]).shape) == (5, 8, (0, 8))
+    assert ("two" in bank, "five" in bank, bank.rows(iter(["two"])).tolist()) == (True, False, [1])
+    with pytest.raises(TypeError, match="list"):
+        bank.lookup("one")
+
+
+def test_texts_without_a_row_are_named(folder):
+    set_row(folder, 1, 0)
+    with pytest.raises(KeyError, match="'five', 'six'") as caught:
+        FeatureBank(folder).lookup(["five", "one", "six", "five"])
+    assert pickle.loads(pickle.dumps(caught.value)).texts == ["five", "six"]
+    with pytest.raises(CorpusError, match="'two'"):
+        FeatureBank(folder).lookup(["one", "two"])
+
+
+def test_what_is_no_whole_bank_is_refused(project, folder):
+    project.build()
+    with pytest.raises(CorpusError, match="only records an import"):
+        FeatureBank(project.output / "old")
+    with pytest.raises(CorpusError, match="not a feature bank"):
+        FeatureBank(project.root / "nothing")
+    edit_json(folder / "index.json", **{key("five"): 5})
+    with pytest.raises(CorpusError, match="5 rows but 6 index entries"):
+        FeatureBank(folder)
+
+
+def test_an_open_bank_keeps_its_version_and_its_workers_fail_clearly(project, folder):
+    project.build()
+    bank = FeatureBank(project.output / "merged")
+    sent = pickle.dumps(bank)
+    assert np.array_equal(pickle.loads(sent).lookup(TEXTS), bank.lookup(TEXTS))
+    write_foreign(project, "old", TEXTS[::-1])
+    project.build()
+    assert np.array_equal(bank.lookup(["one"])[0], vector("one"))
+    with pytest.raises(CorpusError, match="built again"):
+        pickle.loads(sent)
+
+
+def test_the_reader_imports_nothing_heavy():
+    script = "import sys, corpus_assets.banks.reader; print({'torch', 'dagster', 'transformers'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+@given(KEYS, KEYS)
+def test_keys_that_start_alike_are_told_apart(present, wanted):
+    index = KeyIndex(np.frombuffer(b"".join(present), KEY))
+    expected = [present.index(each) if each in present else -1 for each in wanted]
+    assert index.positions(np.frombuffer(b"".join(wanted), KEY)).tolist() == expected
+    repeats = [(at, present.index(each)) for at, each in enumerate(present) if present.index(each) != at]
+    assert list(zip(*index.repeats(), strict=True)) == repeats
+
+
+@given(st.integers(0, 120), st.integers(100, 700), st.sampled_from([None, 0, 3]))
+def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
+    texts = [str(number) for number in range(count)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layout, "BLOCK_BYTES", block)
+        written = b"".join(layout.index_blocks(keys_of(texts)))
+        assert json.loads(written) == {key(text): row for row, text in enumerate(texts)}
+        for data in (written, json.dumps(json.loads(written), indent=indent, sort_keys=True).encode()):
+            assert np.array_equal(layout.read_index(BytesIO(data), Path("index.json")), keys_of(texts))

@@ -1,0 +1,160 @@
+"""Rows against sentence-transformers, and against a plain loop over transformers."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
+
+from corpus_assets.banks.reader import FeatureBank
+from corpus_assets_tests.banks.samples import (
+    bank_project,
+    edit_json,
+    least_cosine,
+    plain_loop,
+    save_model,
+    write_episodes,
+)
+from corpus_assets_tests.project import documents
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+AWKWARD = ["hi", "café 🦊 naïve", "line\u2028break\nand\ttab", "UPPER case", " ".join(["many words"] * 200)]
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine torch's threads spin while they wait for one another."""
+    torch.set_num_threads(1)
+
+
+def built(project, model, texts, **fields):
+    bank_project(project, model, **fields)
+    write_episodes(project, "episodes", texts)
+    project.build()
+    return FeatureBank(project.output / "bank").lookup(texts)
+
+
+def lengths(project):
+    return np.fromfile(project.output / "bank/lengths.i32", "<i4").tolist()
+
+
+def test_minilm_matches_sentence_transformers(project):
+    texts = [*AWKWARD, *documents(10, words=10)]
+    theirs = SentenceTransformer(MINILM, device="cpu").encode(texts)
+    for precision, least in (("float32", 0.9999), ("bfloat16", 0.999)):
+        ours = built(project, MINILM, texts, precision=precision)
+        assert least_cosine(ours, theirs) >= least
+        assert np.allclose(np.linalg.norm(ours.astype("f4"), axis=1), 1, atol=1e-3)
+    assert (lengths(project)[0], lengths(project)[4]) == (3, 256)
+
+
+def test_distilgpt2_matches_a_plain_loop(project):
+    texts = [*AWKWARD, "one two", "two one"]
+    ours = built(project, "distilbert/distilgpt2", texts, max_key_tokens=32)
+    assert least_cosine(ours, plain_loop("distilbert/distilgpt2", texts, 32)) >= 0.99999
+
+
+@pytest.mark.parametrize("architecture", ["bert", "roberta", "llama", "gpt2", "t5", "bart"])
+def test_any_architecture_matches_a_plain_loop_however_its_tokenizer_pads(project, architecture):
+    model = save_model(project.root / "model", architecture, padding_side="left")
+    texts = [*AWKWARD, *documents(20, words=2)]
+    limit = 40 if architecture == "roberta" else 256
+    assert least_cosine(built(project, "model", texts), plain_loop(model, texts, limit)) >= 0.99999
+    assert max(lengths(project)) == limit
+    assert any("takes 40 tokens at most" in note for note in project.notes) == (limit == 40)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"), [("cls", lambda s: s[0]), ("lasttoken", lambda s: s[-1]), ("max", lambda s: s.amax(0))]
+)
+def test_pooling(project, model, pooling, pool):
+    assert least_cosine(built(project, model, AWKWARD, pooling=pooling), plain_loop(model, AWKWARD, pool=pool)) > 0.9999
+
+
+@pytest.mark.parametrize("mode", ["cls", "lasttoken", "weightedmean", ("max", "mean_sqrt_len_tokens")])
+def test_a_sentence_transformers_model_runs_as_its_config_says(project, model, mode):
+    torch.manual_seed(0)
+    pooling = modules.Pooling(32, mode, include_prompt=mode == "cls")
+    later = [
+        modules.Normalize(),
+        modules.Dense(pooling.get_embedding_dimension(), 24, use_residual=True),
+        modules.Dropout(),
+        modules.LayerNorm(24),
+    ]
+    peer = SentenceTransformer(
+        modules=[modules.Transformer(str(model), max_seq_length=50), pooling, *later],
+        prompts={"query": "find: "},
+        default_prompt_name="query",
+        truncate_dim=20,
+        device="cpu",
+    )
+    peer.save(str(project.root / "model"), create_model_card=False, safe_serialization=mode != "cls")
+    assert least_cosine(built(project, "model", AWKWARD), peer.encode(AWKWARD)) >= 0.99999
+
+    edit_json(project.root / "model/sentence_bert_config.json", processing_kwargs={"text": {"max_length": 5}})
+    assert "processing_kwargs" in project.error()
+    listed = json.loads((project.root / "model/modules.json").read_text())
+    project.write("model/modules.json", json.dumps([*listed, {"type": "their_code.Router", "path": ""}]))
+    assert "their_code.Router" in project.error()
+
+
+def test_odd_texts_get_rows(project, model):
+    long = "x y " * 300
+    texts = ["\u200b", "[SEP]", "a\ud83db", long, long + "z " * 500_000, "a" + " " * 100_000 + "b", "a b"]
+    rows = built(project, model, texts)
+    assert lengths(project) == [1, 5, 3, 256, 256, 2, 2]  # the spelling of a special token stays text
+    assert least_cosine(rows[[3, 5]], rows[[4, 6]]) > 0.99999
+
+
+def final_norm(weight, bias):
+    def change(model):
+        model.encoder.layer[-1].output.LayerNorm.weight.fill_(weight)
+        model.encoder.layer[-1].output.LayerNorm.bias.fill_(bias)
+
+    return change
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_states_beyond_float16_are_pooled_safely(project, precision):
+    save_model(project.root / "model", change=final_norm(1, 70_000))
+    assert np.allclose(built(project, "model", AWKWARD, precision=precision), 32**-0.5, atol=1e-3)
+
+
+@pytest.mark.parametrize("value", [0, float("nan"), float("inf")])
+def test_zero_and_non_finite_vectors_fail_the_check(project, value):
+    bank_project(project, save_model(project.root / "model", change=final_norm(0, value)))
+    assert "rows_are_usable failed: 30 rows are zero or not finite" in project.error()
+    assert not (project.output / "bank").exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: edit_json(folder / "config.json", num_hidden_layers=2), "would be random"),
+        (lambda folder: edit_json(folder / "config.json", model_type="their_own"), "could not be run"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"version https://git-lfs"), "could not be run"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "model.safetensors"),
+        (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "no tokenizer"),
+    ],
+)
+def test_a_broken_model_is_refused(project, model, damage, message):
+    bank_project(project, "model")
+    damage(shutil.copytree(model, project.root / "model"))
+    assert message in project.error()
+
+
+def test_a_gpu_that_is_not_there_is_refused(project, model):
+    bank_project(project, model, device="cuda:99")
+    assert "`device: auto`" in project.error()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("bfloat16", 0.999)])
+def test_cuda_matches_the_cpu_and_uses_every_gpu(project, precision, least):
+    texts = documents(600, words=20)
+    ours = built(project, MINILM, texts, device="cuda", precision=precision)
+    assert least_cosine(ours, SentenceTransformer(MINILM, device="cpu").encode(texts)) >= least
+    assert all(torch.cuda.max_memory_allocated(gpu) for gpu in range(torch.cuda.device_count()))
