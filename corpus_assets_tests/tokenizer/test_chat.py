@@ -26,7 +26,7 @@ def test_templates_run_in_the_sandbox(code):
 
 
 def test_a_template_with_a_syntax_error():
-    with pytest.raises(CorpusError, match="mine.jinja, line 2"):
+    with pytest.raises(CorpusError, match=r"mine\.jinja, line 2"):
         ChatTemplate("a\n{% if %}", {}, "mine.jinja")
 
 
