@@ -12,7 +12,8 @@ from corpus_assets.banks.episodes import Field, Scan
 from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, read_text_lines, unusable
 from corpus_assets.banks.keys import KeyIndex, joined, keys_of
 from corpus_assets.banks.lines import Lines, pieces_of
-from corpus_assets.banks.stored import Bank
+from corpus_assets.banks.row_file import RowFile
+from corpus_assets.banks.stored import Bank, once
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -81,12 +82,20 @@ def _text_keys(piece: Lines) -> Array:
         raise
 
 
+def unusable_rows(job: Job[Any], features: RowFile, find: Callable[[], Array]) -> Array:
+    """Whichever check first passes over the rows finds these, which saves the disk a second pass."""
+    return once(job, [features.path], "unusable", find)
+
+
 @check()
 def rows_are_usable(job: Job[Any], asset: Asset) -> str:
     """No row is all zeros, and none holds an infinity or NaN."""
     bank = Bank(job, asset)
     features = bank.features
-    if len(wrong := flagged(job, lambda block: unusable(features.read(block)), features.blocks())):
+    wrong = unusable_rows(
+        job, features, lambda: flagged(job, lambda at: unusable(features.read(at)), features.blocks())
+    )
+    if len(wrong):
         raise CheckFailed(
             f"{len(wrong):,} rows are zero or not finite, first {bank.describe(wrong[0])}. "
             "The model gave no usable vector there, or the file is damaged."

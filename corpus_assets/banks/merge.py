@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.banks.checks import texts_without_rows
+from corpus_assets.banks.direct import write_direct
 from corpus_assets.banks.episodes import part_pieces
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
@@ -27,38 +28,34 @@ from corpus_assets.banks.format import (
 from corpus_assets.banks.lines import kept_lines
 from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, spot_check
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, feature_file, input_banks, scans_of, write_hashed
+from corpus_assets.banks.stored import Bank, feature_file, scans_of, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.atomic import sync
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 
 
 def build(job: Job[MergedBank], folder: Path) -> Stats:
-    banks = input_banks(job)
+    origins = origins_of(job)
+    banks = origins.banks
     encoder = _common_encoder(banks, job.settings.model_path)
-    origins = origins_of(banks)
     duplicates = {
         "duplicate_rows_skipped": len(origins.repeats),
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
     seen: Counter[str] = Counter()
-    write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, rows, seen))
-    with ThreadPoolExecutor(1) as background:
-        synced = background.submit(sync, folder / FEATURES)  # the disk works while the small files are written
-        _write_texts(job, folder, origins)
-        hashes, sizes = zip(*(_write_episodes(job, folder / name, banks) for name in EPISODE_FILES), strict=True)
-        parts = list(zip(*sizes, strict=True))
-        scans = scans_of(job, folder, parts)
-        homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
-        synced.result()
-    spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
+    with ThreadPoolExecutor(1) as background:  # hashing the rows fills one core
+        small_files = background.submit(_write_small_files, job, folder, origins)
+        job.hashed(folder / FEATURES, write_direct(folder / FEATURES, _feature_blocks(job, origins, seen)))
+        spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
+        hashes, parts = small_files.result()
+    scans = scans_of(job, folder, parts)
+    homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
     episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
     faults = {
-        "spot_check_mismatches": len(mismatches),
+        "spot_check_mismatches": mismatches,
         "zero_rows": seen["unusable"],
         "dataset_texts_without_bank_row": homeless,
     }
@@ -95,22 +92,24 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
-def _feature_blocks(job: Job[MergedBank], origins: Origins, total: int, seen: Counter[str]) -> Iterator[bytes | Array]:
-    yield features_header(total, origins.banks[0].manifest.hidden_size)
-    for bank, keep in origins.kept_by_bank():
-        rows = np.flatnonzero(keep)
-        for block in bank.features.blocks(len(rows)):
-            job.observer.progress("copying rows", seen["rows"], total)
-            vectors = bank.features.take(rows[block])
-            seen.update(rows=len(vectors), unusable=int(np.count_nonzero(unusable(vectors))))
-            yield vectors
+def _feature_blocks(job: Job[MergedBank], origins: Origins, seen: Counter[str]) -> Iterator[bytes | Array]:
+    numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
+    yield features_header(len(numbers), first.manifest.hidden_size)
+    for block in first.features.blocks(len(numbers)):
+        job.observer.progress("copying rows", block.start, len(numbers))
+        rows = origins.take(numbers[block])
+        seen["unusable"] += int(np.count_nonzero(unusable(rows)))
+        yield rows
 
 
-def _write_texts(job: Job[MergedBank], folder: Path, origins: Origins) -> None:
+def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:
+    """The hashes of the two episode files, and the sizes of their parts."""
     kept = origins.kept_by_bank()
     write_hashed(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
     write_hashed(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
     write_hashed(job, folder / INDEX, index_blocks(origins.index.keys[origins.keep]))
+    train, evaluation = (_write_episodes(job, folder / name, origins.banks) for name in EPISODE_FILES)
+    return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
 
 
 def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:

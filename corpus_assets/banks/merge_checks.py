@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.checks import EVERY_BANK, flagged
-from corpus_assets.banks.format import LEAST_COSINE, cosines
+from corpus_assets.banks.checks import EVERY_BANK, flagged, unusable_rows
+from corpus_assets.banks.format import BANK_MANIFEST, LEAST_COSINE, cosines, unusable
 from corpus_assets.banks.keys import KeyIndex, joined
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, input_banks
+from corpus_assets.banks.stored import Bank, input_banks, once
 from corpus_assets.core.arrays import Array, groups, offsets_of, owners, scrambled
 from corpus_assets.core.errors import CheckFailed
-from corpus_assets.core.manifest import Asset
+from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
 
 SPOT_ROWS = 2000
@@ -34,9 +34,12 @@ class Origins:
     keep: Array  # a mask of all other rows
 
     def take(self, numbers: Array) -> Array:
+        holders = owners(self.offsets, numbers)
+        if holders.min() == holders.max():  # nearly every block, which is then copied once less
+            return self.banks[holders[0]].features.take(numbers - self.offsets[holders[0]])
         rows = np.empty(len(numbers), self.banks[0].features.row)
-        for bank, slots in groups(owners(self.offsets, numbers)):
-            rows[slots] = self.banks[bank].features.take(numbers[slots] - self.offsets[bank])
+        for _, slots in groups(holders):
+            rows[slots] = self.take(numbers[slots])
         return rows
 
     def kept_by_bank(self) -> list[tuple[Bank, Array]]:
@@ -47,8 +50,10 @@ class Origins:
         return f"{self.banks[bank].name} {self.banks[bank].describe(number - self.offsets[bank])}"
 
 
-def origins_of(banks: Sequence[Bank]) -> Origins:
-    index = KeyIndex(joined(bank.index.keys for bank in banks))
+def origins_of(job: Job[MergedBank]) -> Origins:
+    banks = input_banks(job)
+    indexes = [bank.folder / bank.manifest.index for bank in banks]
+    index = once(job, indexes, "joined", lambda: KeyIndex(joined(bank.index.keys for bank in banks)))
     repeats, firsts = index.repeats()
     keep = np.ones(len(index.keys), bool)
     keep[repeats] = False
@@ -86,55 +91,50 @@ def compare_duplicates(job: Job[Any], origins: Origins) -> int:
     return len(unequal)
 
 
-def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, Array]:
-    """How many seeded rows were read back from the disk, and those that differ from their source."""
+def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, int]:
+    """How many seeded rows were read back from the disk, and how many of them differ from their source."""
     bounds = np.unique(np.arange(SPOT_ROWS + 1) * features.count // SPOT_ROWS)  # one from each stretch
     rows = bounds[:-1] + (scrambled(bounds[:-1], seed) % np.diff(bounds).astype(np.uint64)).astype(np.int64)
-    return len(rows), rows[differ(features.take_from_disk(rows), origins.take(np.flatnonzero(origins.keep)[rows]))]
+    found = np.concatenate([features.read_from_disk(slice(row, row + 1)) for row in rows.tolist()])
+    return len(rows), int(np.count_nonzero(differ(found, origins.take(np.flatnonzero(origins.keep)[rows]))))
 
 
 @check()
 def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
-    """Every row and length is byte-equal to that of the first bank with its text, and no text was left out."""
-    merged, origins = Bank(job, asset), origins_of(input_banks(job))
-    if not np.array_equal(merged.index.keys, origins.index.keys[origins.keep]):
-        raise CheckFailed("The index does not hold the banks' texts, each once and in order.")
-    start, lengths = 0, merged.lengths
-    for bank, keep in origins.kept_by_bank():
-        rows = np.flatnonzero(keep)
-        wrong = np.union1d(
-            _miscopied(job, bank.features, rows, merged.features, start),
-            np.flatnonzero(bank.lengths[rows] != lengths[start : start + len(rows)]),
-        )
-        if len(wrong):
-            raise CheckFailed(
-                f"{len(wrong):,} rows differ from {bank.name}'s, first {merged.describe(start + wrong[0])}."
-            )
-        start += len(rows)
-    return f"All {start:,} rows."
+    """Every row, read back from the disk, is byte-equal to that of the first bank with its text. So is its length."""
+    merged, origins = Bank(job, asset), origins_of(job)
+    features, numbers = merged.features, np.flatnonzero(origins.keep)
+    if features.count != len(numbers) or not np.array_equal(merged.index.keys, origins.index.keys[numbers]):
+        raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
+    zero = np.zeros(features.count, bool)
 
-
-def _miscopied(job: Job[Any], source: RowFile, rows: Array, copy: RowFile, start: int) -> Array:
     def judge(block: slice) -> Array:
-        return differ(source.take(rows[block]), copy.read(slice(start + block.start, start + block.stop)))
+        rows = features.read_from_disk(block)
+        zero[block] = unusable(rows)
+        return differ(rows, origins.take(numbers[block]))
 
-    return flagged(job, judge, source.blocks(len(rows)))
+    wrong = flagged(job, judge, features.blocks())
+    unusable_rows(job, features, lambda: np.flatnonzero(zero))
+    lengths = np.concatenate([bank.lengths for bank in origins.banks])[numbers]
+    if len(wrong := np.union1d(wrong, np.flatnonzero(merged.lengths != lengths))):
+        source = origins.describe(numbers[wrong[0]])
+        raise CheckFailed(f"{len(wrong):,} rows differ from their sources, first row {wrong[0]:,} from {source}.")
+    return f"All {features.count:,} rows."
 
 
 @check()
-def rows_read_back(job: Job[MergedBank], asset: Asset) -> str:
-    """Seeded rows, read from the disk itself rather than the system's cache, equal their sources."""
-    merged = Bank(job, asset)
-    count, wrong = spot_check(origins_of(input_banks(job)), merged.features, job.seed)
-    if len(wrong):
-        raise CheckFailed(f"{len(wrong):,} of {count:,} rows differ on the disk, first {merged.describe(wrong[0])}.")
-    return f"{count:,} rows."
+def spot_checks_passed(_job: Job[MergedBank], asset: Asset) -> str:
+    """The manifest's `verification`, made during the copy, found no fault; seeded rows were read back for it."""
+    verification = read_json(asset.folder / BANK_MANIFEST)["verification"]
+    if not verification["passed"]:
+        raise CheckFailed(f"The copy has faults: {verification}. Build again, and suspect the disk if it recurs.")
+    return f"{verification['spot_checked_rows']:,} rows."
 
 
 @check()
 def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
     """Every skipped row equals the row that stayed, or differs only by the rounding of one and the same encoder."""
-    origins = origins_of(input_banks(job))
+    origins = origins_of(job)
     found = {"duplicate_rows_skipped": len(origins.repeats), "duplicate_rows_inexact": compare_duplicates(job, origins)}
     for key, count in found.items():
         if asset.manifest.stats[key] != count:
@@ -142,4 +142,4 @@ def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
     return "{:,} skipped, of which {:,} differ by rounding.".format(*found.values())
 
 
-CHECKS = [*EVERY_BANK, rows_equal_sources, rows_read_back, duplicates_agree]
+CHECKS = [rows_equal_sources, duplicates_agree, spot_checks_passed, *EVERY_BANK]

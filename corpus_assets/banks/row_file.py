@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import errno
-import mmap
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from corpus_assets.banks.direct import open_direct, read_direct
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import InputChanged
 
 BLOCK_BYTES = 2 << 20
-_SECTOR = 4096
 
 
 @dataclass(frozen=True)
@@ -49,25 +47,18 @@ class RowFile:
         free, size = rows.reshape(-1).view(np.uint8).data, self.row.itemsize
         with open(self.path, "rb", buffering=0) as file:
             for first, count in runs:
-                if os.preadv(file.fileno(), [free[: count * size]], self.offset + first * size) != count * size:
-                    raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")
+                self._require(count, os.preadv(file.fileno(), [free[: count * size]], self.offset + first * size))
                 free = free[count * size :]
         return rows
 
-    def take_from_disk(self, rows: Array) -> Array:
+    def read_from_disk(self, block: slice) -> Array:
         """Past the system's cache, which would only give back what was handed to it."""
-        size = self.row.itemsize
-        try:
-            with (
-                open(os.open(self.path, os.O_RDONLY | getattr(os, "O_DIRECT", 0)), "rb", buffering=0) as file,
-                mmap.mmap(-1, (size // _SECTOR + 2) * _SECTOR) as aligned,
-            ):
-                found = []
-                for start in (self.offset + rows * size).tolist():
-                    os.preadv(file.fileno(), [aligned], start - start % _SECTOR)
-                    found.append(aligned[start % _SECTOR : start % _SECTOR + size])
-            return np.frombuffer(b"".join(found), self.row)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # from a file system with no direct reads
-                raise
-            return self.take(rows)
+        count, size = block.stop - block.start, self.row.itemsize
+        with open_direct(self.path, "r") as file:
+            data = read_direct(file, self.offset + block.start * size, count * size)
+        self._require(count, len(data))
+        return np.frombuffer(data.data, self.row)
+
+    def _require(self, count: int, bytes_read: int) -> None:
+        if bytes_read != count * self.row.itemsize:
+            raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")

@@ -67,10 +67,11 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
 
 def scans_of(job: Job[Any], folder: Path, parts: list[tuple[int, int]] | None) -> list[tuple[Scan, Scan]]:
     paths = [folder / name for name in EPISODE_FILES]
-    return _once(job, paths, (folder, str(parts)), lambda: scan_episodes(job, folder, parts))
+    return once(job, paths, (folder, str(parts)), lambda: scan_episodes(job, folder, parts))
 
 
-def _once(job: Job[Any], paths: list[Path], purpose: object, parse: Callable[[], T]) -> T:
+def once(job: Job[Any], paths: list[Path], purpose: object, parse: Callable[[], T]) -> T:
+    """What `parse` gives, unless this run has already done that for files with the same bytes."""
     known, key = _parsed.setdefault(job.digests, {}), (purpose, *job.digests.of_all(paths))
     if key not in known:
         known[key] = parse()
@@ -97,7 +98,7 @@ class Bank:
             with open(path, "rb") as file:
                 return KeyIndex(read_index(file, path))
 
-        return _once(self._job, [path], "index", parse)
+        return once(self._job, [path], "index", parse)
 
     @property
     def lengths(self) -> Array:

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from corpus_assets.banks import lines, merge, row_file
+from corpus_assets.banks import direct, lines, merge, row_file
 from corpus_assets_tests.banks.samples import (
     edit_json,
     episodes,
@@ -69,6 +69,15 @@ def test_rows_are_copied_in_order_and_duplicates_skipped(project):
         "passed": True,
     }
     assert (manifest["complete"], manifest["text_count"], manifest["model_path"]) == (True, 39, "some/model")
+
+
+@pytest.mark.parametrize("hidden", [1, 383, 2560])
+def test_rows_of_any_width_cross_the_write_buffers(project, monkeypatch, hidden):
+    monkeypatch.setattr(direct, "BUFFER_BYTES", direct.PAGE)
+    two_banks(project, {"hidden": hidden}, {"hidden": hidden})
+    project.build()
+    assert rows_by_text(project.output / "both") == {text: vector(text, hidden).tobytes() for text in [*A, *B]}
+    assert project.verify("both").status == "passed"
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
@@ -151,8 +160,10 @@ def test_damage_fails_the_proof(project):
     project.build()
     set_row(project.output / "both", (30, 1), 0.5)
     failed = project.failed_checks("both")
-    assert set(failed) == {"files_match_manifest", "rows_equal_sources", "rows_read_back"}
-    assert all("row 30" in failed[name] for name in ("rows_equal_sources", "rows_read_back"))
+    assert set(failed) == {"files_match_manifest", "rows_equal_sources"}
+    assert "row 30 from b row 7" in failed["rows_equal_sources"]
+    set_row(project.output / "both", 31, 0)
+    assert "row 31" in project.failed_checks("both")["rows_are_usable"]
     project.build()
     project.write("build/both/lengths.i32", bytes(4 * 39))
     assert "rows_equal_sources" in project.failed_checks("both")
@@ -167,7 +178,7 @@ def test_a_wrong_copy_is_never_published(project, monkeypatch):
     monkeypatch.setattr(
         merge, "_feature_blocks", lambda *a: (b if type(b) is bytes else b[::-1].copy() for b in blocks(*a))
     )
-    assert "rows_equal_sources" in project.error()
+    assert all(check in project.error() for check in ("rows_equal_sources", "spot_checks_passed"))
     assert not (project.output / "both").exists()
 
 
