@@ -96,7 +96,7 @@ def show(
 
 @app.command()
 def init(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Your data: files or folders.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Your data: files, folders or URLs.")],
     recipe: Annotated[Path, typer.Option(help="The recipe file to write.")] = Path("recipe.yaml"),
 ) -> None:
     """Look at your files, and write a commented recipe that builds them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from contextlib import suppress
 
@@ -18,8 +19,11 @@ def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool)
         # Dagster takes a second to start on one core. The others hash the inputs meanwhile.
         head_start = threading.Thread(target=_head_start, args=(engine, names), daemon=True)
         head_start.start()
+        gc.disable()  # a collection would search all that the import makes, and free none of it
         from corpus_assets.orchestration.instance import materialize
 
+        gc.freeze()
+        gc.enable()
         try:
             materialize(engine, names, ready=head_start.join)
         except CorpusError as outside_the_assets:

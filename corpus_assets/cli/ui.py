@@ -24,7 +24,10 @@ def run_ui(recipe: Recipe, port: int) -> None:
         try:
             _say("Starting Dagster.")
             server.wait_until_ready()
-            _say(f"The UI is at {server.url}. Ctrl-C stops it. Dagster's own log is {server.log}.")
+            _say(f"The UI is at {server.url} until Ctrl-C.")
+            _say(f"  graph   {server.url}/asset-groups (Alt+E opens every group)")
+            _say(f"  report  {server.url}/assets/report")
+            _say(f"  log     {server.log}")
             _say_schedules(recipe)
             _follow(recipe, server)
         except KeyboardInterrupt:

@@ -15,7 +15,13 @@ from corpus_assets.core.manifest import listing_sha256
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.metadata import metadata_of
-from corpus_assets.orchestration.run import REPORT, RUN, STEP_SUFFIX, LogObserver, Run
+from corpus_assets.orchestration.run import REPORT, RUN, STEP_SUFFIX, LogObserver, Run, run_resource
+
+
+def assets_for(recipe: Recipe, engine: Engine | None = None) -> list[dg.SourceAsset | dg.AssetsDefinition]:
+    steps = [*(entry_asset(recipe, name) for name in recipe.assets), report_asset()]
+    files = [files_asset(recipe, name) for name, settings in recipe.assets.items() if settings.reads_files]
+    return [*files, *dg.with_resources(steps, {RUN: run_resource(recipe, engine)})]
 
 
 def files_key(name: str) -> dg.AssetKey:

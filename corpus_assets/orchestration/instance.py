@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from corpus_assets.core.engine import Engine
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.definitions import assets_for
+from corpus_assets.orchestration.assets import assets_for
 from corpus_assets.orchestration.home import SETTINGS, instance_home
 from corpus_assets.orchestration.run import REPORT, STEP_SUFFIX
 from corpus_assets.orchestration.schedules import BUILD_JOB

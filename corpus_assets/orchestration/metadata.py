@@ -13,7 +13,7 @@ from corpus_assets.core.stage import Job
 from corpus_assets.report.figures import flattened
 from corpus_assets.report.model import Report
 from corpus_assets.report.page import PAGE
-from corpus_assets.report.summary import as_markdown
+from corpus_assets.report.summary import as_markdown, checks_as_markdown
 
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
@@ -32,9 +32,13 @@ def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]
 
 
 def report_metadata(report: Report) -> dict[str, Any]:
+    # The UI shows text in place, but Markdown behind a link and scrolled to its end.
+    failures = {f"{entry.name} failed": printable(entry.failure) for entry in report.having("failed")}
     return {
         "verdict": report.verdict,
+        **failures,
         "report": dg.MetadataValue.md(as_markdown(report)),
+        "checks": dg.MetadataValue.md(checks_as_markdown(report)),
         "path": dg.MetadataValue.path(report.recipe.output / PAGE),
         "checks_passed": sum(result.passed for result in report.checks),
         "checks_failed": sum(not result.passed for result in report.checks),

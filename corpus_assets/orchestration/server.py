@@ -83,10 +83,16 @@ def serving(recipe: Recipe, port: int) -> Iterator[Server]:
             stderr=log,
             start_new_session=True,
         )
+    # When its input closes, as it does even if we are killed, this interrupts the group the way Ctrl-C would.
+    script = f"read line; kill -s INT -- -{process.pid}"
+    interrupter = subprocess.Popen(
+        ["sh", "-c", script], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    )
     try:
         yield Server(port, folder / "log", process)
     finally:
-        _stop(process)
+        interrupter.communicate()
+        _reap(process)
 
 
 def _require_free(port: int) -> None:
@@ -97,11 +103,9 @@ def _require_free(port: int) -> None:
         raise RecipeError(f"Port {port} cannot be used: {reason}. Stop what has it, or give another --port.") from error
 
 
-def _stop(leader: subprocess.Popen[bytes]) -> None:
-    """Interrupt the group as Ctrl-C would, so that a run in progress records its end. A second Ctrl-C kills."""
+def _reap(leader: subprocess.Popen[bytes]) -> None:
+    """Give a run in progress the time to record its end. A second Ctrl-C does not wait."""
     try:
-        with suppress(ProcessLookupError):
-            os.killpg(leader.pid, signal.SIGINT)
         deadline = time.monotonic() + STOP_SECONDS
         while _has_members(leader.pid) and time.monotonic() < deadline:
             time.sleep(0.1)

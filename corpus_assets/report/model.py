@@ -112,7 +112,7 @@ class Entry:
         """How the published version differs from the one that it replaced."""
         previous = self.record.previous
         if previous is None:
-            return "first version"
+            return self.sha256[:12]
         if previous.sha256 == self.sha256:
             return "the same bytes as before"
         counts = figures.difference(previous.stats, self.stats)
@@ -120,7 +120,7 @@ class Entry:
 
     @property
     def why(self) -> str:
-        return "; ".join(self.record.version.reasons) if self.record.version else ""
+        return "; ".join(self.record.version.reasons) if self.record.version and self.record.previous else "new"
 
 
 @dataclass(frozen=True)

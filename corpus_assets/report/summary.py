@@ -9,14 +9,13 @@ from corpus_assets.report import figures
 from corpus_assets.report.details import Lengths
 from corpus_assets.report.model import Report
 
-_MARKS = {"passed": "✅", "warning": "⚠️", "stale": "⚠️", "failed": "❌"}
 _LEVELS = "▁▂▃▄▅▆▇█"
 MOST_CHARACTERS = 1000
 
 
 def as_markdown(report: Report) -> str:
     entries = report.entries
-    parts = [f"## {'❌ ' if report.having('failed') else ''}{_name(report.verdict)}"]
+    parts = [f"## {_name(report.verdict)}"]
     for entry in report.having("failed"):
         lines = [code(line, MOST_CHARACTERS) for line in entry.failure.splitlines()]
         parts += [f"### {_name(entry.name)} failed", *lines, entry.consequence]
@@ -31,7 +30,7 @@ def as_markdown(report: Report) -> str:
         [
             (
                 _name(entry.name),
-                f"{_MARKS.get(entry.status, '')} {entry.status}",
+                _status(entry.status),
                 entry.score,
                 figures.headline(entry.stats),
                 _name(", ".join(entry.settings.inputs)),
@@ -82,12 +81,16 @@ def as_markdown(report: Report) -> str:
         ("asset", "positions that hold tokens"),
         [(_name(entry.name), figures.share(entry.packing)) for entry in entries if entry.packing is not None],
     )
-    parts += _section(
+    return "\n\n".join(parts)
+
+
+def checks_as_markdown(report: Report) -> str:
+    parts = _section(
         "Checks",
         ("asset", "", "check", "message"),
         [
-            (_name(entry.name), _MARKS[figures.verdict(result)], check, _text(result.message))
-            for entry in entries
+            (_name(entry.name), _status(figures.verdict(result)), check, _text(result.message))
+            for entry in report.entries
             for check, result in entry.record.checks.items()
         ],
     )
@@ -102,6 +105,10 @@ def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]
 
 def _name(text: str) -> str:
     return text.replace("_", "\\_")
+
+
+def _status(status: str) -> str:
+    return status if status == "passed" else f"**{status.upper()}**"
 
 
 def _text(text: str) -> str:

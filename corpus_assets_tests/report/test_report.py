@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from corpus_assets.report import details, drawing
 from corpus_assets.report.page import write_report
-from corpus_assets.report.summary import as_markdown
+from corpus_assets.report.summary import as_markdown, checks_as_markdown
 from corpus_assets_tests.project import documents, shard_project
 
 
@@ -40,7 +40,7 @@ def after(project, action="build", *names):
 
 
 def views(project, report):
-    markdown = MarkdownIt("commonmark").enable("table").render(as_markdown(report))
+    markdown = MarkdownIt("commonmark").enable("table").render(f"{as_markdown(report)}\n\n{checks_as_markdown(report)}")
     return [Page((project.output / "report.html").read_text()), Page(markdown)]
 
 

@@ -1,0 +1,184 @@
+"""The real webserver and daemon, and Chromium."""
+
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from filelock import FileLock
+
+from corpus_assets.orchestration.instance import open_instance
+from corpus_assets.orchestration.server import HOST, Server
+from corpus_assets.recipe import load_recipe
+from corpus_assets_tests.project import COMMAND, documents, shard_project
+
+CHECKOUT = Path(__file__).parents[2]
+PATIENCE_SECONDS = 150
+OFFLINE = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+RUNS = "{ runsOrError { ... on Runs { results { id jobName status } } } }"
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.5)
+    return result
+
+
+def runs(server):
+    """Oldest first."""
+    return [(run["jobName"], run["status"]) for run in server.query(RUNS)["runsOrError"]["results"][::-1]]
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+
+@contextmanager
+def started(command, log, stop=signal.SIGINT, **options):
+    """A server that must leave no process behind."""
+    with socket.create_server((HOST, 0)) as probe:
+        port = probe.getsockname()[1]
+    with open(log, "wb") as file:
+        process = subprocess.Popen([*command, "--port", str(port)], stdout=file, stderr=file, **options)
+    try:
+        server = Server(port, log, process)
+        server.wait_until_ready()
+        yield server
+    finally:
+        children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        process.send_signal(stop)
+        process.wait(PATIENCE_SECONDS)
+    eventually(lambda: not any(map(is_alive, children)))
+
+
+def ui(project, **options):
+    return started([*COMMAND, "ui", project.path], project.root / "ui.log", **options)
+
+
+@pytest.fixture
+def page():
+    from playwright.sync_api import expect, sync_playwright
+
+    assert shutil.which("chromium"), "Install Chromium, so that `chromium` is on PATH."
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE.split())
+        opened = browser.new_page(viewport={"width": 1500, "height": 950})
+        opened.set_default_timeout(PATIENCE_SECONDS * 1000)
+        opened.route(lambda url: not url.startswith((f"http://{HOST}:", "file:")), lambda route: route.abort())
+        yield opened
+        browser.close()
+
+
+@pytest.fixture
+def demo(project):
+    shutil.copytree(CHECKOUT / "data", project.root, ignore=shutil.ignore_patterns("build"))
+    if not (project.root / "raw").exists():
+        subprocess.run([sys.executable, project.root / "make_samples.py"], check=True)
+    return project
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("door", ["corpus-assets ui", "dagster dev"])
+def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, door, tmp_path):
+    from playwright.sync_api import expect
+
+    if door == "dagster dev":
+        for name in ("workspace.yaml", "dagster.yaml"):  # it makes a temporary instance in its working directory
+            shutil.copy(CHECKOUT / name, tmp_path)
+        environment = os.environ | {"CORPUS_ASSETS_RECIPE": str(demo.path)}
+        command = [sys.executable, "-m", "dagster", "dev"]
+        serving = started(command, tmp_path / "log", cwd=tmp_path, env=environment)
+    else:
+        serving = ui(demo)
+    with serving as server:
+
+        def ended(count):
+            statuses = [status for _, status in runs(server) if status in ("SUCCESS", "FAILURE")]
+            return len(statuses) >= count and statuses
+
+        page.goto(f"{server.url}/asset-groups")
+        page.get_by_role("button", name="Materialize all").click()
+        assert eventually(lambda: ended(1)) == ["SUCCESS"]
+        page.keyboard.press("Alt+e")
+        expect(page.locator("svg").get_by_text("shards", exact=True).first).to_be_visible()
+        page.screenshot(path=tmp_path / "graph.png")
+
+        manifest = demo.json("shards/asset.json")
+        page.goto(f"{server.url}/assets/shards")
+        expect(page.get_by_text(manifest["sha256"]).first).to_be_attached()
+        page.screenshot(path=tmp_path / "asset.png")
+        page.get_by_role("tab", name="Checks").click()
+        expect(page.get_by_text("Succeeded", exact=True)).to_have_count(len(manifest["checks"]))
+
+        with open(demo.output / "shards/train-00000.bin", "r+b") as shard:
+            shard.write(b"\xff\xff")
+        page.get_by_text("files_match_manifest").first.click(force=True)
+        expect(page.get_by_text("Every file has the size and sha256")).to_be_visible()
+        page.get_by_role("button", name=re.compile("Execute$")).click()
+        assert eventually(lambda: ended(2)) == ["SUCCESS", "FAILURE"]
+        page.reload()
+        expect(page.get_by_text("train-00000.bin has another sha256").first).to_be_visible()
+        expect(page.get_by_text("Succeeded", exact=True)).to_have_count(len(manifest["checks"]) - 1)
+        page.screenshot(path=tmp_path / "check.png")
+
+        page.goto(f"{server.url}/assets/report")
+        expect(page.get_by_text("train-00000.bin has another sha256").first).to_be_visible()
+        page.screenshot(path=tmp_path / "report-asset.png")
+    page.goto((demo.output / "report.html").as_uri())
+    expect(page.get_by_role("heading", level=1)).to_have_text("shards failed")
+    page.screenshot(path=tmp_path / "report.png")
+
+
+@pytest.mark.browser
+def test_the_daemon_takes_up_an_edited_recipe_and_changed_files(project):
+    shard_project(project).jsonl("raw/old.jsonl", documents(10, seed=1))
+    assert project.cli("build").returncode == 0
+    with ui(project, stop=signal.SIGTERM) as server:
+        assert runs(server) == [("build", "SUCCESS")]  # the command line's
+        family = psutil.Process(server.process.pid).children(recursive=True)
+        listening = [each.laddr for child in family for each in child.net_connections() if each.status == "LISTEN"]
+        assert listening == [(HOST, server.port)]
+
+        (project.root / "raw/old.jsonl").unlink()
+        project.jsonl("raw/web.jsonl", documents(290))
+        project.jsonl("raw/new.jsonl", documents(25, seed=2))
+        project.write("recipe.yaml", 'schedule: "* * * * *"\nverify_schedule: "* * * * *"\n' + project.path.read_text())
+        eventually(lambda: runs(server).count(("build", "SUCCESS")) > 1 and ("verify", "SUCCESS") in runs(server))
+    assert server.process.returncode == 0
+    assert project.json("shards/asset.json")["stats"]["rows_kept"] == 315
+    assert list(project.json("web/asset.json")["fingerprint"]["outside"]) == ["raw/new.jsonl", "raw/web.jsonl"]
+    assert "added: raw/new.jsonl" in (project.output / "report.html").read_text()
+
+
+@pytest.mark.browser
+def test_killing_the_command_stops_dagster_and_its_run(project):
+    launch = """mutation { launchRun(executionParams: {selector: {
+        repositoryLocationName: "corpus_assets", repositoryName: "__repository__", jobName: "build"}}) { __typename } }"""
+    shard_project(project).output.mkdir()
+    with FileLock(project.output / ".lock"), ui(project, stop=signal.SIGKILL) as server:
+        server.query(launch)
+        eventually(lambda: runs(server) == [("build", "STARTED")])
+    with open_instance(load_recipe(project.path)) as instance:
+        assert [run.is_finished for run in instance.get_runs()] == [True]
+
+
+def test_a_port_in_use_is_refused(project):
+    with socket.create_server((HOST, 0)) as taken:
+        result = shard_project(project).cli("ui", "--port", str(taken.getsockname()[1]))
+    assert result.returncode == 2
+    assert "give another --port" in result.stderr
