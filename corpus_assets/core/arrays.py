@@ -92,13 +92,21 @@ def scrambled(values: Array, seed: int) -> Array:
 
 def positions_in(present: Array, wanted: Array) -> Array:
     """Where each wanted value first stands in `present`; -1 where it does not."""
-    import pyarrow.compute as pc  # loaders do without it
-
-    found = np.empty(len(wanted), np.int32)
-    known, step = to_arrow(present), max(len(present), 1 << 20)
-    for start in range(0, len(wanted), step):
-        part = pc.index_in(to_arrow(wanted[start : start + step]), value_set=known)
-        found[start : start + step] = to_numpy(pc.coalesce(part, to_arrow(np.array([-1], np.int32))[0]))
+    found = np.full(len(wanted), -1, np.int32 if len(present) < 2**31 else np.int64)
+    if not len(present):
+        return found
+    order = np.argsort(present, kind="stable")
+    ordered = present[order]
+    # Nearly all values are absent, and a table of low bits rules those out without a search.
+    mask = (1 << min(len(present).bit_length() + 4, 28)) - 1
+    possible = np.zeros(mask + 1, bool)
+    possible[present & mask] = True
+    for start in range(0, len(wanted), 1 << 18):
+        part = wanted[start : start + (1 << 18)]
+        suspects = np.flatnonzero(possible[(part & mask).astype(np.intp)])
+        at = np.minimum(np.searchsorted(ordered, part[suspects]), len(order) - 1)
+        hits = ordered[at] == part[suspects]
+        found[start + suspects[hits]] = order[at[hits]]
     return found
 
 

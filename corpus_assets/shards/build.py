@@ -12,6 +12,7 @@ from numpy.lib.recfunctions import repack_fields
 
 from corpus_assets.core.arrays import Array, order_of, scrambled
 from corpus_assets.core.manifest import listing_sha256, write_json
+from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.shards.assembly import plan_shards, write_shard
 from corpus_assets.shards.budget import fill_budget
@@ -48,12 +49,13 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows))
     positions, copies = _select(job, account, inputs, encoder)
     records = encode_rows(job, rows, positions, encoder)
+    release_freed_memory()
     copies[~drop_unusable(account, positions, records)] = 0
     require_training_rows(account, settings.sources)
 
     splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
-    trained_tokens = copies * (rows.table["split"][positions] == TRAIN) * (records.table["length"] + 1.0)
-    by_source = np.bincount(inputs[positions], trained_tokens, len(settings.sources))
+    copies_trained = copies * (rows.table["split"][positions] == TRAIN)
+    by_source = np.bincount(inputs[positions], copies_trained * (records.table["length"] + 1.0), len(settings.sources))
     stats = account.write(folder) | {
         "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
@@ -73,7 +75,9 @@ def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: Rec
     """The rows to write, and how many times each."""
     rows, kept = account.rows, account.kept
     if not job.settings.train_tokens:
-        return np.flatnonzero(kept), np.ones(np.count_nonzero(kept), np.int32)
+        return np.arange(len(rows), dtype=np.uint32 if len(rows) < 2**32 else np.int64)[kept], np.ones(
+            kept.sum(), np.int8
+        )
 
     def count_tokens(positions: Array) -> Array:
         table = encode_rows(job, rows, positions, encoder).table
