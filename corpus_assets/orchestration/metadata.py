@@ -18,17 +18,20 @@ from corpus_assets.report.summary import as_markdown, checks_as_markdown
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
     previews = stage_of(job.settings).preview(job, asset)
-    return {
+    common = {
         "sha256": dg.MetadataValue.text(asset.manifest.sha256),
         "status": outcome.status,
         "why": printable("; ".join(outcome.reasons)) or "nothing changed",
         "path": dg.MetadataValue.path(asset.folder),
         "seconds": outcome.seconds,
         "bytes": sum(file.bytes for file in asset.manifest.files.values()),
+    }
+    of_the_kind = {
         **dict(flattened(outcome.stats)),  # Dagster plots numbers over time, but only those at the top level
         **outcome.work,
         **{title: dg.MetadataValue.md(text) for title, text in previews.items()},
     }
+    return common | of_the_kind | common  # first in the list, and never overridden
 
 
 def report_metadata(report: Report) -> dict[str, Any]:

@@ -68,7 +68,7 @@ class _Ticks(_Database, SqliteScheduleStorage):  # type: ignore[misc]
 class _Events(_Database, SqlEventLogStorage):
     def __init__(self, path: Path) -> None:
         _Database.__init__(self, path)
-        SqlEventLogStorage.__init__(self)
+        SqlEventLogStorage.__init__(self)  # type: ignore[no-untyped-call, arg-type]
         self._watcher = SqlPollingEventWatcher(self)
 
     def run_connection(self, run_id: str | None) -> AbstractContextManager[db.Connection]:
@@ -105,7 +105,8 @@ class Storage(DagsterSqliteStorage):
         home = Path(base_dir)
         runs, events, ticks = _Runs(home / "runs.db"), _Events(home / "events.db"), _Ticks(home / "ticks.db")
         self._run_storage, self._event_log_storage, self._schedule_storage = runs, events, ticks  # type: ignore[assignment]
-        super(DagsterSqliteStorage, self).__init__()
+        # The parent would open storages of its own, so its initialiser is skipped.
+        super(DagsterSqliteStorage, self).__init__()  # type: ignore[no-untyped-call]
         with FileLock(home / "create.lock"):
             if not (home / "created").exists():
                 runs.create(RunStorageSqlMetadata)
@@ -119,7 +120,7 @@ class Storage(DagsterSqliteStorage):
                 (home / "created").touch()
 
     @classmethod
-    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Any) -> Storage:  # type: ignore[override]
+    def from_config_value(cls, inst_data: ConfigurableClassData, config_value: Any) -> Storage:
         return cls(config_value["base_dir"], inst_data)
 
 

@@ -73,7 +73,12 @@ def _follow_folder(record: Record, asset: Asset | None, outcome: Outcome | None)
 def _follow_run(record: Record, outcome: Outcome) -> None:
     if outcome.status in ("built", "reused"):
         record.checks, record.error = dict(outcome.checks), None
-    elif outcome.sha256:  # some or all of the published version's checks were run
-        record.checks |= outcome.checks
-    else:
-        record.error = outcome.error or STOPPED
+    elif not outcome.sha256:
+        if not _found_nothing_to_verify(outcome):  # which must not hide why the build failed
+            record.error = outcome.error or STOPPED
+    elif outcome.status == "passed" or any(result.blocking and not result.passed for result in outcome.checks.values()):
+        record.checks |= outcome.checks  # any other verification was cut short, and holds the verdicts of the build
+
+
+def _found_nothing_to_verify(outcome: Outcome) -> bool:
+    return "has not been built. Run" in (outcome.error or "")

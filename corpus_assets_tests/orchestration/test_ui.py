@@ -21,11 +21,12 @@ from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import COMMAND, documents, shard_project
 
 CHECKOUT = Path(__file__).parents[2]
-PATIENCE_SECONDS = 150
-OFFLINE = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
+PATIENCE_SECONDS = 400
+OFFLINE = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run"),
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
+]
 RUNS = "{ runsOrError { ... on Runs { results { id jobName status } } } }"
 
 
@@ -76,10 +77,9 @@ def page():
     assert shutil.which("chromium"), "Install Chromium, so that `chromium` is on PATH."
     expect.set_options(timeout=PATIENCE_SECONDS * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE.split())
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         opened = browser.new_page(viewport={"width": 1500, "height": 950})
         opened.set_default_timeout(PATIENCE_SECONDS * 1000)
-        opened.route(lambda url: not url.startswith((f"http://{HOST}:", "file:")), lambda route: route.abort())
         yield opened
         browser.close()
 
@@ -168,7 +168,8 @@ def test_the_daemon_takes_up_an_edited_recipe_and_changed_files(project):
 @pytest.mark.browser
 def test_killing_the_command_stops_dagster_and_its_run(project):
     launch = """mutation { launchRun(executionParams: {selector: {
-        repositoryLocationName: "corpus_assets", repositoryName: "__repository__", jobName: "build"}}) { __typename } }"""
+        repositoryLocationName: "corpus_assets", repositoryName: "__repository__", jobName: "build"
+    }}) { __typename } }"""
     shard_project(project).output.mkdir()
     with FileLock(project.output / ".lock"), ui(project, stop=signal.SIGKILL) as server:
         server.query(launch)

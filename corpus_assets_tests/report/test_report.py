@@ -1,9 +1,11 @@
 import re
+import signal
 from html.parser import HTMLParser
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from markdown_it import MarkdownIt
 
 from corpus_assets.report import details, drawing
@@ -135,3 +137,18 @@ def test_a_large_index_is_sampled_and_bars_hold_what_their_titles_say(project):
         if bar.title:
             low, high, count = map(int, re.findall(r"\d+", bar.title.replace(",", "")))
             assert np.count_nonzero((low <= lengths) & (lengths <= high)) == count
+
+
+def test_a_verification_that_judged_nothing_clears_no_failure(project, monkeypatch):
+    shard_project(project).build()
+    project.edit("absent", kind="source", files="nowhere")
+    (project.output / "shards/train-00000.bin").unlink()
+    after(project, "build", "absent")
+    after(project, "verify")
+    monkeypatch.setattr("corpus_assets.core.engine.run_check", lambda *_: signal.default_int_handler(0, None))
+    with project.engine() as engine:
+        with pytest.raises(KeyboardInterrupt):
+            engine.verify("shards")
+        failures = {entry.name: entry.failure for entry in write_report(engine).having("failed")}
+    assert "matches no data file" in failures["absent"]
+    assert "train-00000.bin is missing" in failures["shards"]
