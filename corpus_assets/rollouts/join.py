@@ -100,15 +100,21 @@ def _rows_by_position(
     by_index: dict[int, list[int]] = {}
     for position, sample in enumerate(samples):
         by_index.setdefault(sample.index, []).append(position)
+    by_tokens: dict[tuple[int, bytes], list[int]] = {}
+    for position, sample in enumerate(samples):
+        if len(by_index[sample.index]) > 1:
+            by_tokens.setdefault((sample.index, ids[position].tobytes()), []).append(position)
     found: dict[int, tuple[list[RankRow], bool]] = {}
     for row in (row for file in train_files for row in file.rows):
         positions = by_index.get(row.index, [])
         if not positions:
             raise DumpMismatch(f"{row.file} has sample index {row.index} absent from the rollout file.")
         if row.position is not None:
-            if row.position not in positions:
+            if not 0 <= row.position < len(samples) or samples[row.position].index != row.index:
                 raise DumpMismatch(f"{row.file} has sample index {row.index} absent from position {row.position}.")
             positions = [row.position]
+        elif len(positions) > 1:
+            positions = by_tokens.get((row.index, row.tokens.astype(np.int64).tobytes()), positions[:1])
         differences = [_difference(row, samples[position], ids[position]) for position in positions]
         fitting = [position for position, differs in zip(positions, differences, strict=True) if not differs]
         if not fitting:

@@ -294,3 +294,20 @@ Project({str(project.root)!r}).build()
 assert not {{"torch", "pandas"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("position", [1, -8, 8])
+def test_a_slime_position_that_holds_another_index_is_refused(tmp_path, position):
+    write_step(tmp_path, 0, random_samples(0), Ranks(slime=True))
+    with edited(tmp_path / "train_data/0.pt") as saved:
+        saved["samples"][0]["rollout_position"] = position
+    with pytest.raises(DumpMismatch, match=f"index 0 absent from position {position}"):
+        DumpReader(tmp_path).load_joined(0)
+
+
+def test_a_repeated_index_with_the_tokens_of_none_of_its_samples_is_refused(tmp_path):
+    write_step(tmp_path, 0, [sample(0, 0, [1], [token]) for token in (2, 3)])
+    with edited(tmp_path / "train_data/0_1.pt") as saved:
+        saved["rollout_data"]["tokens"][0][1] = 4
+    with pytest.raises(DumpMismatch, match="about the tokens of sample 0"):
+        DumpReader(tmp_path).load_joined(0)
