@@ -43,10 +43,11 @@ def _arrow(new: Callable[..., pa.ipc.RecordBatchStreamWriter], table: pa.Table, 
         writer.write_table(table, max_chunksize=1000)  # as `datasets` saves them
 
 
-def _text_files(table: pa.Table, path: Path) -> None:
+def _text_files(count: int, table: pa.Table, path: Path) -> None:
     path.mkdir()
-    for number, text in enumerate(table["text"].to_pylist()):
-        (path / f"{number}.txt").write_bytes(text.encode())
+    texts, count = table["text"].to_pylist(), count // sum(FILES.values())
+    for number in range(count):
+        (path / f"{number}.txt").write_bytes("\n".join(texts[number::count]).encode())
 
 
 # Title to file ending, writer, and whether the time is mostly the decompressor's.
@@ -58,7 +59,8 @@ FORMATS: dict[str, tuple[str, Writer, bool]] = {
     "TSV": (".tsv", partial(_delimited, "\t"), False),
     "Arrow stream (`datasets`)": (".arrow", partial(_arrow, pa.ipc.new_stream), False),
     "Arrow file": (".feather", partial(_arrow, pa.ipc.new_file), False),
-    "text files": ("", _text_files, False),
+    "text files the size of books": ("", partial(_text_files, 300), False),
+    "small text files": ("", partial(_text_files, 20_000), False),
     "JSON Lines, zstd": (".jsonl.zst", _json_lines(partial(pa.compress, codec="zstd", asbytes=True)), False),
     "JSON Lines, gzip": (".jsonl.gz", _json_lines(partial(gzip.compress, compresslevel=4)), False),
     "JSON Lines, xz": (".jsonl.xz", _json_lines(partial(lzma.compress, preset=0)), True),
@@ -83,7 +85,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         [run] = bench.alternate(partial(build, recipe))
         shutil.rmtree(recipe.parent)
         stats, first = run.assets["web"]["stats"], not baseline
-        if stats["rows_read"] != sum(map(len, tables)):
+        if ending and stats["rows_read"] != sum(map(len, tables)):
             raise RuntimeError(f"{title} gave {stats['rows_read']:,} rows, not {sum(map(len, tables)):,}")
         baseline = baseline or run.seconds
         judged = not first and not decompression

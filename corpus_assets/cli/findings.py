@@ -58,7 +58,7 @@ class Finding:
 
 def look_at(recipe: Recipe, pattern: str) -> tuple[list[Finding], list[str]]:
     """The sources that a path holds, and the files there that none reads."""
-    plain = Source(kind="source", files=[pattern])
+    plain = Source.model_validate({"kind": "source", "files": pattern})
     listing = find_files(recipe, plain)
     handles = [open_handle(recipe, file) for file in listing.files]
     findings, left_out = _grouped(pattern, {handle: guess_columns(handle, plain) for handle in handles})

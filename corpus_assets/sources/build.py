@@ -51,6 +51,8 @@ def build(job: Job[Source], folder: Path) -> Stats:
         raise CorpusError(_bad_rows_message(job, scanned, len(bad)))
     summaries = [summary for file in scanned for _, summary in file]
     files = [_describe(job, file, job.settings.max_bad_rows - len(bad)) for file in scanned]
+    if hollow := [file.name for file in files if not file.rows]:
+        job.observer.note(f"No rows in {some(hollow)}.")
     kinds = {code: label for summary in summaries for code, label in summary.kinds.items()}
     account = Account(Rows(files, table, table[:0], kinds))
     account.drop(np.flatnonzero(verdicts == EMPTY), "empty")

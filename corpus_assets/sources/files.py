@@ -13,7 +13,7 @@ from corpus_assets.core.errors import CorpusError, InputChanged
 from corpus_assets.core.settings import Recipe
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.listing import Found
-from corpus_assets.sources.remote import Version, is_url, open_object, version_of
+from corpus_assets.sources.remote import REQUEST_BYTES, Version, is_url, open_object, version_of
 
 REQUEST_COST = 2_000_000  # waiting for a server, in the bytes of text that could be read meanwhile
 PARALLEL_REQUESTS = 16
@@ -134,7 +134,9 @@ def _hash_objects(job: Job[Any], handles: list[Handle]) -> list[str]:
 
 
 def _download_hash(handle: Handle) -> str:
+    digest = hashlib.sha256()
     with handle.open() as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        while data := stream.read(REQUEST_BYTES):
+            digest.update(data)
     handle.require_unchanged()
-    return digest
+    return digest.hexdigest()

@@ -60,6 +60,7 @@ class Dialect(msgspec.Struct, frozen=True):
     quoted: bool = True
     header: list[str] = []
     header_bytes: int = 0  # with all that comes before it
+    spaced: bool = False  # a space after each delimiter belongs to it
 
 
 class Content(msgspec.Struct, frozen=True, omit_defaults=True):

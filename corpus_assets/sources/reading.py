@@ -112,7 +112,7 @@ def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
 
 def parts_of(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Part, Array, Array]]:
     """Group some rows by piece. Beside each part: where its rows stand in `positions`, and in `part.indices`."""
-    narrow = np.uint32 if len(positions) < 2**32 else np.int64
+    narrow: type[np.integer[Any]] = np.uint32 if len(positions) < 2**32 else np.int64
     by_file = [(number, slots.astype(narrow)) for number, slots in groups(rows.table["file"][positions])]
     handles = handles_for(job, {rows.files[number].name: rows.files[number].content.sha256 for number, _ in by_file})
     parts = []

@@ -73,8 +73,8 @@ def open_input(handle: Handle, settings: Source) -> tuple[str, Input]:
     source = Input(handle, compression, settings.encoding, Dialect(settings.delimiter or "", settings.quoted))
     if compression and not handle.bytes:
         raise CorpusError(f"{handle.name} is cut short: it has no bytes. Copy or download it again, or remove it.")
-    if format_name == "json" and holds_lines(source):
-        return "jsonl", source
+    if format_name in ("json", "jsonl") and settings.format != "jsonl":
+        return "jsonl" if holds_lines(source) else "json", source
     if format_name == "parquet" and compression:
         with handle.open() as raw:
             if raw.read(4) == b"PAR1":  # in x.parquet.gzip, the ending names the codec inside

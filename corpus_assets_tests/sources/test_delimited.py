@@ -12,10 +12,21 @@ from corpus_assets_tests.sources.files import dropped, error_of, stats, texts_of
         'sep=;\n"id";"text"\n1;a, b\n2;c 5" d\n',
         'Exported rows,\n\nid,text\n1,"a, b"\n2,c 5" d\n',
         'id, Text \n1,"a, b",,\n2,c 5" d\n',
+        'id, text\n1, "a, b"\n2, c 5" d\n',
         ',text,\n0,"a, b",\n1,c 5" d,\n',
         'text\na, b\n"c 5"" d"\n',
     ],
-    ids=["plain", "european", "bars_and_cr", "excel_hint", "title", "padded", "unnamed_columns", "one_column"],
+    ids=[
+        "plain",
+        "european",
+        "bars_and_cr",
+        "excel_hint",
+        "title",
+        "padded",
+        "spaced",
+        "unnamed_columns",
+        "one_column",
+    ],
 )
 @pytest.mark.parametrize("arrow", [False, True])
 def test_dialects(project, request, data, arrow):

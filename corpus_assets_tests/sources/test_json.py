@@ -50,12 +50,17 @@ def test_nothing_may_follow_an_array(project):
     assert "after its array has closed" in error_of(project, "a.json", '[{"text": "a"}]\n[{"text": "b"}]\n')
 
 
-def test_an_array_named_jsonl_points_to_format(project):
-    assert "`format: json`" in error_of(project, "a.jsonl", '[{"text": "a"}]')
-    assert texts_of(project, "a.jsonl", '[{"text": "a"}]', format="json") == ["a"]
+@pytest.mark.parametrize("data", ['[{"text": "a"}]', '{\n"text": "a"\n}', '{"id": 1,\r\n "text": "a"}'])
+def test_other_json_named_jsonl(project, data):
+    assert texts_of(project, "a.jsonl", data) == ["a"]
+    assert "a.jsonl line 1" in error_of(project, "a.jsonl", data, format="jsonl")
 
 
-@pytest.mark.parametrize("first", ['{"text": "b', "[1]", "oops"])
+def test_bare_carriage_returns_are_named(project):
+    assert "bare carriage return" in error_of(project, "a.jsonl", '{"text": "a"}\r{"text": "b"}\r')
+
+
+@pytest.mark.parametrize("first", ['{"text": "b', "{", '{"text": "b"},', "[1]", "oops"])
 def test_a_bad_first_line_does_not_hide_the_rest(project, first):
     assert texts_of(project, "a.jsonl", first + '\n{"text": "a"}\n', max_bad_rows=1) == ["a"]
 
@@ -64,6 +69,7 @@ def test_a_bad_first_line_does_not_hide_the_rest(project, first):
 def test_a_file_without_rows(project, name, data):
     assert texts_of(project, name, data) == []
     assert stats(project)["rows_read"] == 0
+    assert project.notes == [f"No rows in {name}."]
 
 
 def test_a_file_of_only_bad_lines_within_the_allowance(project):

@@ -35,10 +35,11 @@ _STRAY_QUOTE = (
 class _Grammar:
     """Regular expressions for one dialect. None backtracks, so each runs in linear time."""
 
-    def __init__(self, delimiter: str, quoted: bool) -> None:
+    def __init__(self, delimiter: str, quoted: bool, spaced: bool) -> None:
         mark = re.escape(delimiter.encode())
         opened = rb'"[^"]*+(?>""[^"]*+)*+'
         plain = rb"[^%b\r\n]*+" % mark
+        mark += b" ?+" * spaced
         field = rb'(?>%b"|(?!")%b)' % (opened, plain) if quoted else plain
         row = rb"%b(?>%b%b)*+(?>\r\n?|\n)" % (field, mark, field)
         self.row = re.compile(row)
@@ -74,7 +75,9 @@ def layouts(source: Input) -> Iterator[Layout]:
     titled = False
     for _ in range(TITLE_ROWS):
         rows = {
-            mark: row for mark in delimiters for row in islice(_grammar(mark, wanted.quoted).split(head[skipped:]), 1)
+            mark: row
+            for mark in delimiters
+            for row in islice(_grammar(mark, wanted.quoted, False).split(head[skipped:]), 1)
         }
         if not rows:
             break
@@ -84,7 +87,9 @@ def layouts(source: Input) -> Iterator[Layout]:
         filled = sum(bool(name.strip()) for name in names)
         skipped += size
         if filled > titled:
-            yield Layout(names, Dialect(delimiter if len(names) > 1 else ONE_COLUMN, wanted.quoted, names, skipped))
+            spaced = len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+            delimiter = delimiter if len(names) > 1 else ONE_COLUMN
+            yield Layout(names, Dialect(delimiter, wanted.quoted, names, skipped, spaced))
             titled = True
         if filled > 1:
             break
@@ -115,15 +120,14 @@ def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: 
         if start == number == 0:
             yield Block(0, {name: [] for name in names}, line_count=_count_lines(data))
             continue
-        # Arrow would take a BOM that starts the chunk for the file's own.
-        fast = well_formed and len(data) >= base.ARROW_WORTHY_BYTES and not data.startswith(codecs.BOM_UTF8)
+        fast = well_formed and len(data) >= base.ARROW_WORTHY_BYTES
         yield (_parse_with_arrow(data, dialect, names) if fast else None) or _parse_rows(data, dialect, names)
 
 
 def _chunks(source: Input, start: int, stop: int) -> Iterator[tuple[bytes, bool]]:
     """The header, if the range has it; then whole rows, and whether all their quotes are in order."""
     dialect = source.dialect or Dialect()
-    grammar = _grammar(dialect.delimiter, dialect.quoted)
+    grammar = _grammar(dialect.delimiter, dialect.quoted, dialect.spaced)
     with source.open_utf8(start) as stream:
         position, data = start or dialect.header_bytes, b""
         if not start:
@@ -155,6 +159,8 @@ def _end_of_rows(grammar: _Grammar, data: bytes, *, final: bool) -> tuple[int, b
 
 def _parse_with_arrow(data: bytes, dialect: Dialect, names: Sequence[str]) -> Block | None:
     """Many times faster than parsing row by row, but only if no row is bad; else None."""
+    if dialect.spaced or data.startswith(codecs.BOM_UTF8):  # Arrow would keep the one and drop the other
+        return None
     wanted = [str(dialect.header.index(name)) for name in names]
     try:
         table = pyarrow.csv.read_csv(
@@ -178,7 +184,7 @@ def _parse_rows(data: bytes, dialect: Dialect, names: Sequence[str]) -> Block:
     rows: list[Sequence[str | None]] = []
     lines, problems = [], {}
     line = start = 0
-    for stop, fields in _grammar(dialect.delimiter, dialect.quoted).split(data):
+    for stop, fields in _grammar(dialect.delimiter, dialect.quoted, dialect.spaced).split(data):
         text, start = data[start:stop], stop
         if text.strip(b"\r\n") and not (fields and len(fields) < width and not b"".join(fields).strip()):
             try:

@@ -110,8 +110,7 @@ def _parse_leniently(text: bytes, block: Block, position: int) -> Row:
     try:
         row = json.loads(text.decode())
         if not isinstance(row, dict):
-            hint = " (if the file is one array, set `format: json`)" * isinstance(row, list)
-            block.problems[position] = f"the row is not a JSON object{hint}"
+            block.problems[position] = "the row is not a JSON object"
             return {}
         mended, halves = re.subn("[\ud800-\udfff]", "\ufffd", json.dumps(row, ensure_ascii=False))
         block.repaired += bool(halves)
@@ -122,6 +121,7 @@ def _parse_leniently(text: bytes, block: Block, position: int) -> Row:
         block.problems[position] = TOO_DEEP
     except json.JSONDecodeError as error:
         hint = "; for UTF-16, set `encoding`" * (b"\0" in text[:4])
+        hint += "; its lines end in a bare carriage return, so convert those to line feeds" * (b"}\r{" in text)
         block.problems[position] = f"broken JSON ({error.msg}: character {error.pos + 1} of the row{hint})"
     except ValueError as error:
         block.problems[position] = f"broken JSON ({error})"

@@ -7,6 +7,7 @@ starts at the `[` or `,` before a row of an array, or where an object has ended.
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ from corpus_assets.sources.formats.json_rows import Row, columns_of, layouts_of,
 from corpus_assets.sources.formats.streams import Input
 
 _SPACE = b" \t\r\n"
+# An array of objects, or an object whose first line ends where no row could.
+_NOT_LINES = re.compile(rb"\s*(\[\s*[{\]]|\{([^\n]*[,\[{])?[ \t\r]*\n(?![\r\n]*\{))")
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,9 @@ class _Chunk:
 
 
 def holds_lines(source: Input) -> bool:
-    """Whether a file named .json is JSON Lines, as many are."""
+    """Whether a file is JSON Lines. Many named .json are, and some named .jsonl are not."""
     with source.open_utf8() as stream:
-        head = stream.read(base.SURVEY_BYTES).removeprefix(codecs.BOM_UTF8).lstrip(_SPACE)
-    first, newline, rest = head.partition(b"\n")
-    continued = newline and not first.rstrip().endswith(b"}") and not rest.startswith(b"{")
-    return not (head.startswith(b"[") or (head.startswith(b"{") and continued))
+        return not _NOT_LINES.match(stream.read(base.SURVEY_BYTES).removeprefix(codecs.BOM_UTF8))
 
 
 def layouts(source: Input) -> Iterator[Layout]:

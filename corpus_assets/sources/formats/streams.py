@@ -24,7 +24,7 @@ else:
     from backports import zstd
 
 _STEP_BYTES = 1 << 20
-_DAMAGE = (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError, pa.ArrowException)
+_DAMAGE = (UnicodeError, EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError, pa.ArrowException)
 
 
 class File(Protocol):
@@ -54,7 +54,7 @@ class Input:
             try:
                 with _decompressed(raw, self.compression) as stream:
                     yield stream
-            except (UnicodeError, *_DAMAGE) as error:
+            except _DAMAGE as error:
                 self.file.require_unchanged()
                 reason = " ".join(str(error).split())
                 raise CorpusError(
