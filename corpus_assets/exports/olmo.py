@@ -111,16 +111,17 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
     tokens, _, masks = (f"{glob.escape(places.export)}/{name}" for name in _names(manifest, "train", "*"))
     held_out = [split for split in manifest.splits if split != "train"]
     for_masks = [
-        f"    label_mask_paths=[{masks!r}],",
+        f"    label_mask_paths=sorted(glob({masks!r})),",
         "    use_array_if_local=False,  # an EOS may end every turn, so conversations come from the .csv.gz",
     ]
     return [
+        "from glob import glob",
+        "",
         f"from olmo_core.data import NumpyDatasetDType, {kind}, TokenizerConfig",
         "",
         f"dataset_config = {kind}(",
-        f"    paths=[{tokens!r}],",
+        f"    paths=sorted(glob({tokens!r})),",
         *for_masks * manifest.masked,
-        "    expand_glob=True,",
         f"    sequence_length={manifest.sequence_length},",
         f"    dtype=NumpyDatasetDType.{manifest.dtype.name},",
         f"    tokenizer=TokenizerConfig({ids}),",

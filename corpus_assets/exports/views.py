@@ -23,14 +23,18 @@ def write_trainer_config(folder: Path, manifest: ExportManifest) -> None:
     (folder / TRAINER_CONFIG).write_bytes("\n".join([heading, *lines, ""]).encode())
 
 
-def advice(_job: Job[Export], asset: Asset) -> str:
+def config_text(asset: Asset) -> str:
     manifest = read_export_manifest(asset.folder)
     places = Places(str(asset.folder), str(asset.folder.with_name(manifest.tokenizer)))
     return "\n".join(LAYOUTS[manifest.format].config(manifest, places))
 
 
-def preview(job: Job[Export], asset: Asset) -> dict[str, str]:
-    text = printable(advice(job, asset))
+def advice(_job: Job[Export], asset: Asset) -> str:
+    return f"lines for the trainer's config, also in {TRAINER_CONFIG}:\n{config_text(asset)}"
+
+
+def preview(_job: Job[Export], asset: Asset) -> dict[str, str]:
+    text = printable(config_text(asset))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return {"trainer_config": f"{fence}\n{text}\n{fence}"}
 
