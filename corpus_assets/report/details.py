@@ -68,7 +68,7 @@ def _mapped(values: Array) -> tuple[Array, int]:
 
 
 _LENGTH_FILES: dict[str, tuple[str, Callable[[Path], tuple[Array, int]]]] = {
-    "train.documents.parquet": ("tokens per training record", lambda path: _column(path, "length")),
+    "train.documents.parquet": ("tokens per training document", lambda path: _column(path, "length")),
     "epoch_0/doc_len.npy": ("tokens per training piece", lambda path: _mapped(np.load(path, mmap_mode="r"))),
     "lengths.i32": ("tokens per text", lambda path: _mapped(np.memmap(path, "<i4", "r"))),
     "rows.parquet": ("bytes per row", lambda path: _column(path, "bytes")),

@@ -36,6 +36,7 @@ def lineage(entries: list[Entry]) -> Graph:
     for entry in entries:
         depths[entry.name] = max((depths[source.name] + 1 for source in entry.inputs), default=0)
         columns[depths[entry.name]].append(entry)
+    last_use = {source.name: depth for depth in sorted(columns) for entry in columns[depth] for source in entry.inputs}
     nodes: dict[str, Node] = {}
 
     def level(entry: Entry) -> int:
@@ -44,9 +45,14 @@ def lineage(entries: list[Entry]) -> Graph:
     x = 0
     for depth, column in sorted(columns.items()):
         width = PADDING + LETTER_WIDTH * max(max(len(entry.name), len(entry.settings.kind)) for entry in column)
-        y = depth % 2 * (NODE_HEIGHT + ROW_GAP) // 2  # so that an edge which skips a column passes between its nodes
+        # An edge that skips this column runs through it at its source's level, and must not seem to touch a node.
+        lanes = sorted(node.y + NODE_HEIGHT // 2 for name, node in nodes.items() if last_use.get(name, 0) > depth)
+        y = 0
         for entry in sorted(column, key=level):
-            y += max(0, (level(entry) - y) // (NODE_HEIGHT + ROW_GAP)) * (NODE_HEIGHT + ROW_GAP)
+            y = max(y, level(entry) - NODE_HEIGHT // 2 * (len(column) > 1))
+            for lane in lanes:
+                if y - ROW_GAP < lane < y + NODE_HEIGHT + ROW_GAP:
+                    y = lane + ROW_GAP
             nodes[entry.name] = Node(entry, x, y, width)
             y += NODE_HEIGHT + ROW_GAP
         x += width + COLUMN_GAP

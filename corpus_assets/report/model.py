@@ -120,7 +120,7 @@ class Entry:
 
     @property
     def why(self) -> str:
-        return "; ".join(self.record.version.reasons) if self.record.version and self.record.previous else "new"
+        return "; ".join(self.record.version.reasons) if self.record.version else ""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,14 @@ class Report:
 
     @property
     def rebuilt(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.record.rebuilt and entry.asset]
+        return [entry for entry in self.entries if entry.record.rebuilt and entry.record.previous and entry.asset]
+
+    @property
+    def news(self) -> str:
+        """What there is to say of the last build beside `rebuilt`."""
+        if new := [entry.name for entry in self.entries if entry.record.rebuilt and not entry.record.previous]:
+            return f"Built for the first time: {some(new, 30)}."
+        return "" if self.rebuilt else "Nothing."
 
     @property
     def accounts(self) -> list[Entry]:

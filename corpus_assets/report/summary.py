@@ -43,7 +43,8 @@ def as_markdown(report: Report) -> str:
         "What the last build changed",
         ("asset", "why", "result"),
         [(_name(entry.name), _text(entry.why), entry.change) for entry in report.rebuilt],
-    ) or ["### What the last build changed", "Nothing."]
+    ) or ["### What the last build changed"]
+    parts.append(_name(report.news))
     parts += _section(
         "Row account",
         ("asset", "from", "read", "kept", "dropped"),
