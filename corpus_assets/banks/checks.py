@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.banks.episodes import Field, Scan
-from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, read_text_lines, unusable
+from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_count, read_text_lines, unusable
 from corpus_assets.banks.keys import KeyIndex, joined, keys_of
 from corpus_assets.banks.lines import Lines, pieces_of
 from corpus_assets.banks.row_file import RowFile
@@ -35,7 +35,7 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
     rows, manifest, lengths = bank.features.count, bank.manifest, bank.folder / LENGTHS
     counts = {
         "index entries": len(bank.index.keys),
-        "lines of text": sum(_line_count(piece) for piece in pieces_of(bank.texts)),
+        "lines of text": sum(line_count(piece.read()) for piece in pieces_of(bank.texts)),
         "lengths": lengths.stat().st_size / LENGTH.itemsize if lengths.exists() else len(bank.lengths),
         "as its `text_count`": manifest.text_count,
         "as its `encoded_rows`": manifest.encoded_rows,
@@ -49,17 +49,15 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
     return f"{rows:,} rows of {manifest.hidden_size:,} values."
 
 
-def _line_count(piece: Lines) -> int:
-    return int(np.count_nonzero(np.frombuffer(piece.read(), np.uint8) == ord("\n")))
-
-
 @check()
 def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
     pieces = pieces_of(bank.texts)
-    found = joined(job.workers.map(_text_keys, pieces, label="hashing texts", costs=[piece.size for piece in pieces]))
-    index = bank.index
+    with ThreadPoolExecutor(1) as meanwhile:
+        parsed = meanwhile.submit(lambda: bank.index)
+        found = joined(job.workers.map(_text_keys, pieces, label="hashing texts", costs=[each.size for each in pieces]))
+    index = parsed.result()
     if len(found) != len(index.keys):
         raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
     if len(wrong := np.flatnonzero(found != index.keys)):
@@ -170,8 +168,8 @@ def queries_are_disjoint(job: Job[Any], asset: Asset) -> str:
 
 
 EVERY_BANK = [
-    counts_agree,
     texts_hash_to_keys,
+    counts_agree,
     rows_are_usable,
     episode_hashes_match,
     episode_texts_have_rows,

@@ -19,7 +19,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 
 PAGE = mmap.PAGESIZE  # addresses, offsets and sizes must all be multiples of it
-BUFFER_BYTES = 4 << 20
+BUFFER_BYTES = 16 << 20
 
 
 def open_direct(path: Path, mode: str) -> FileIO:
@@ -44,20 +44,25 @@ def read_direct(file: FileIO, start: int, size: int) -> Array:
 
 
 def write_direct(path: Path, blocks: Iterable[bytes | Array]) -> str:
-    """Write the blocks and give their sha256. The disk takes one buffer while the other is hashed and filled."""
+    """Write the blocks and give their sha256. One buffer is hashed and written while the other is filled."""
     digest, size = hashlib.sha256(), 0
-    pending: Future[None] | None = None
-    with open_direct(path, "w") as file, ThreadPoolExecutor(1) as disk:
+    pending: list[Future[None]] = []
+    with open_direct(path, "w") as file, ThreadPoolExecutor(2) as threads:
         for buffer, used in _buffered(blocks):
-            if pending:
-                pending.result()
-            pending = disk.submit(_write_all, file, buffer[: used + -used % PAGE])
-            digest.update(buffer[:used].data)
+            _finish(pending)
+            pending = [
+                threads.submit(digest.update, buffer[:used].data),
+                threads.submit(_write_all, file, buffer[: used + -used % PAGE]),
+            ]
             size += used
-        if pending:
-            pending.result()
+        _finish(pending)
         file.truncate(size)
     return digest.hexdigest()
+
+
+def _finish(futures: list[Future[None]]) -> None:
+    for future in futures:
+        future.result()
 
 
 def _buffered(blocks: Iterable[bytes | Array]) -> Iterator[tuple[Array, int]]:

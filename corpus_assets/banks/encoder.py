@@ -24,6 +24,7 @@ from corpus_assets.core.errors import CorpusError
 
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1024, 16_384
 SHORT_TEXT_TOKENS = 512
+SMALL_MODEL_PARAMETERS = 150_000_000
 CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
 
 
@@ -135,7 +136,7 @@ def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool) -> A
     if config.is_encoder_decoder and not has_encoder_class:
         model = model.get_encoder()
     model.eval().requires_grad_(False)
-    if on_cpu and settings.precision == "float32":
+    if on_cpu:
         _multiply_with_onednn(model)
     return model
 
@@ -149,15 +150,23 @@ def _positions(model: Any) -> int | None:
 
 
 def _multiply_with_onednn(model: Any) -> None:
-    """torch gives float32 products to MKL, which runs at half speed on AMD processors. oneDNN does not."""
+    """torch gives float32 products to MKL, which runs at half speed on AMD processors. oneDNN does not.
+
+    A small model also gets a copy of its weights in oneDNN's own layout, which saves a tenth more.
+    """
     if platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
         return
+    if model.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return
+    small = model.num_parameters() <= SMALL_MODEL_PARAMETERS
     for module in model.modules():
         if type(module) is Conv1D:  # GPT-2's linear layer, with its weight transposed
             module.weight.data = module.weight.t().contiguous().t()
-            module.forward = partial(_linear, module.weight.t(), module.bias)
-        elif type(module) is torch.nn.Linear:
-            module.forward = partial(_linear, module.weight, module.bias)
+        elif type(module) is not torch.nn.Linear:
+            continue
+        weight = module.weight.t() if type(module) is Conv1D else module.weight
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_BATCH_TOKENS) if small else weight
+        module.forward = partial(_linear, weight, module.bias)
 
 
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:

@@ -164,9 +164,13 @@ def text_lines(texts: Sequence[str]) -> bytes:
     return msgspec.json.Encoder().encode_lines(texts)
 
 
+def line_count(lines: bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))) + (not lines.endswith(b"\n"))
+
+
 def read_text_lines(lines: bytes) -> list[str]:
     """One text for each line; ValueError where a line is anything else."""
-    count = lines.count(b"\n") + (not lines.endswith(b"\n"))
+    count = line_count(lines)
     try:
         texts = msgspec.json.Decoder(str).decode_lines(lines)
     except ValueError:  # msgspec refuses half a surrogate pair, which other writers let through

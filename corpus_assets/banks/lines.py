@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corpus_assets.banks.format import BOM, read_text_lines
+from corpus_assets.banks.format import BOM, line_count, read_text_lines
 from corpus_assets.core.arrays import Array
 
 PIECE_BYTES = 4 << 20
@@ -41,7 +41,7 @@ class Lines:
 
     def first_line(self) -> int:
         """Its number in the file, from 1. It reads all that comes before, so it is for messages."""
-        return 1 + sum(piece.read().count(b"\n") for piece in pieces_of(self.path, 0, self.start))
+        return 1 + sum(line_count(piece.read()) for piece in pieces_of(self.path, 0, self.start))
 
 
 def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines]:

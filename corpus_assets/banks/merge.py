@@ -46,13 +46,14 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
     }
     rows = int(np.count_nonzero(origins.keep))
     seen: Counter[str] = Counter()
-    with ThreadPoolExecutor(1) as background:  # hashing the rows fills one core
+    with ThreadPoolExecutor(1) as background:
         small_files = background.submit(_write_small_files, job, folder, origins)
         job.hashed(folder / FEATURES, write_direct(folder / FEATURES, _feature_blocks(job, origins, seen)))
-        spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
+        read_back = background.submit(spot_check, origins, feature_file(folder / FEATURES), job.seed)
         hashes, parts = small_files.result()
-    scans = scans_of(job, folder, parts)
-    homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
+        scans = scans_of(job, folder, parts)
+        homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
+    spot_rows, mismatches = read_back.result()
     episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
     faults = {
         "spot_check_mismatches": mismatches,

@@ -142,4 +142,5 @@ def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
     return "{:,} skipped, of which {:,} differ by rounding.".format(*found.values())
 
 
-CHECKS = [rows_equal_sources, duplicates_agree, spot_checks_passed, *EVERY_BANK]
+# The proof goes before `rows_are_usable`, which then need not read the rows again.
+CHECKS = [*EVERY_BANK[:2], rows_equal_sources, duplicates_agree, spot_checks_passed, *EVERY_BANK[2:]]

@@ -101,6 +101,13 @@ def test_a_sentence_transformers_model_runs_as_its_config_says(project, model, m
     assert "their_code.Router" in project.error()
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_a_large_model_gives_the_same_rows_without_a_copy_of_its_weights(project, monkeypatch, architecture):
+    monkeypatch.setattr("corpus_assets.banks.encoder.SMALL_MODEL_PARAMETERS", 0)
+    model = save_model(project.root / "model", architecture, seed=2)
+    assert least_cosine(built(project, "model", AWKWARD), plain_loop(model, AWKWARD)) >= 0.99999
+
+
 def test_odd_texts_get_rows(project, model):
     long = "x y " * 300
     texts = ["\u200b", "[SEP]", "a\ud83db", long, long + "z " * 500_000, "a" + " " * 100_000 + "b", "a b"]
