@@ -188,17 +188,26 @@ class _Reader:
         return settings
 
     def _order(self, entries: dict[str, Any]) -> list[str]:
+        """The recipe's own order, except that inputs come first."""
         graph = {
             name: [reference.name for reference in model.references_in(values) if reference.name in entries]
             for name, values in entries.items()
             if (model := _model_of(values))
         }
+        sorter = graphlib.TopologicalSorter(graph)
         try:
-            return list(graphlib.TopologicalSorter(graph).static_order())
+            sorter.prepare()
         except graphlib.CycleError as error:
             cycle = error.args[1]
             self._report(("assets", cycle[0]), f"is its own input ({' -> '.join(cycle)}); remove one of these links")
             return []
+        order: list[str] = []
+        ready: list[str] = []
+        while sorter.is_active():
+            ready = sorted([*ready, *sorter.get_ready()], key=list(entries).index)
+            order.append(ready.pop(0))
+            sorter.done(order[-1])
+        return order
 
 
 def _model_of(values: object) -> type[Settings] | None:
