@@ -150,5 +150,5 @@ def test_a_verification_that_judged_nothing_clears_no_failure(project, monkeypat
         with pytest.raises(KeyboardInterrupt):
             engine.verify("shards")
         failures = {entry.name: entry.failure for entry in write_report(engine).having("failed")}
-    assert "matches no data file" in failures["absent"]
+    assert "`files: nowhere`" in failures["absent"]
     assert "train-00000.bin is missing" in failures["shards"]
