@@ -15,7 +15,9 @@ from corpus_assets.sources.format import Rows, write_rows
 
 def origins(rows: Rows, positions: Array) -> Array:
     """The fields that `Account.drop` reads of matched rows, at a quarter of the whole rows' size."""
-    return np.rec.fromarrays([rows.table[field][positions] for field in ("file", "row")], names="file,row")
+    return np.rec.fromarrays(
+        [rows.table[field][positions] for field in ("file", "row")], dtype=[("file", "<i4"), ("row", "<i8")]
+    )
 
 
 def write_narrowed(folder: Path, account: Account) -> Stats:

@@ -21,23 +21,27 @@ from corpus_assets.sources.selection import input_rows
 
 
 def build(job: Job[NearDedup], folder: Path) -> Stats:
-    rows, _ = input_rows(job, job.settings.sources)
-    account = Account(rows)
-    stats = _drop_near_duplicates(job, folder, account)
+    with TemporaryDirectory(dir=folder) as scratch:
+        found = _cluster(job, Path(scratch))
+    account = Account(input_rows(job, job.settings.sources)[0])
+    stats = _drop(job, folder, account, found)
+    del found
     return write_narrowed(folder, account) | stats
 
 
-def _drop_near_duplicates(job: Job[NearDedup], folder: Path, account: Account) -> Stats:
-    threshold, offered = job.settings.threshold, len(account.rows)
-    rows = with_withheld(account.rows)
+def _cluster(job: Job[NearDedup], scratch: Path) -> list[Array]:
+    """The positions of the rows that are no keepers, of their keepers and of their matches."""
+    rows = with_withheld(input_rows(job, job.settings.sources)[0])
     order = _by_rank(rows)
-    with TemporaryDirectory(dir=folder) as scratch:
-        signatures = Signatures(job, rows, _inverse(order), threshold, Path(scratch))
-        found = find_clusters(signatures, len(rows), threshold)
-        del signatures
-    live = order[found[0]] < offered
-    dropped, keepers, matched = (order[ranks[live]] for ranks in found)
-    del found, order
+    signatures = Signatures(job, rows, _inverse(order), job.settings.threshold, scratch)
+    del rows  # it is as large as all that clustering needs, and quick to read again
+    return [order[ranks] for ranks in find_clusters(signatures, len(order), job.settings.threshold)]
+
+
+def _drop(job: Job[NearDedup], folder: Path, account: Account, found: list[Array]) -> Stats:
+    offered = found[0] < len(account.rows)  # the others were withheld already
+    dropped, keepers, matched = (positions[offered] for positions in found)
+    rows = with_withheld(account.rows)
     account.drop(dropped, "near_duplicate", origins(rows, matched))
     write_examples(job, folder, [(rows, dropped, rows, matched)])
     splits, (_, sizes) = rows.table["split"], np.unique(keepers, return_counts=True)

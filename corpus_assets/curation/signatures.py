@@ -22,6 +22,7 @@ from corpus_assets.sources.reading import Piece, read_batches
 SIGNATURE_VERSION = 1  # raise it when the same words would give another entry
 KEYS = BANDS + 1
 PAIRS_A_TASK = 4 * AT_ONCE
+PAIR_COST = 100  # a pair of tiny rows takes as long as tokenizing this many bytes
 _PLACE = np.dtype([("entry", "<u4"), ("start", "<i8"), ("size", "<u2")])  # of a sketch, in the cache
 
 
@@ -71,7 +72,7 @@ class Signatures:
         tasks = [
             ({entry: self._paths[entry] for entry in np.unique(chunk["entry"]).tolist()}, chunk) for chunk in chunks
         ]
-        costs = [2 * int(chunk["size"].sum()) for _, chunk in tasks]
+        costs = [2 * int(chunk["size"].sum()) + PAIR_COST * len(chunk) for _, chunk in tasks]
         return np.concatenate([np.empty(0), *self._job.workers.map(_compare, tasks, label="comparing", costs=costs)])
 
 
@@ -99,6 +100,5 @@ def _compare(task: tuple[dict[int, Path], Array]) -> Array:
         sketches[filled : filled + len(wanted)] = np.frombuffer(data, np.uint64, len(data) // 8)[wanted]
         starts[members] = filled + offsets_of(sizes[members])[:-1]
         filled += len(wanted)
-    starts, sizes = starts.reshape(-1, 2), sizes.reshape(-1, 2)
-    spans = (slice(start, start + AT_ONCE) for start in range(0, len(starts), AT_ONCE))
-    return np.concatenate([similarities(sketches, starts[span], sizes[span]) for span in spans])
+    spans = (slice(start, start + 2 * AT_ONCE) for start in range(0, len(starts), 2 * AT_ONCE))
+    return np.concatenate([similarities(sketches, starts[at].reshape(-1, 2), sizes[at].reshape(-1, 2)) for at in spans])
