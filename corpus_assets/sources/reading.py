@@ -27,9 +27,9 @@ from corpus_assets.core.arrays import (
 )
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
+from corpus_assets.sources.conversations import BadRow, Conversation, split_key, to_conversation
 from corpus_assets.sources.files import Handle, handles_for
-from corpus_assets.sources.format import Content, Rows
+from corpus_assets.sources.format import Columns, Content, Rows
 from corpus_assets.sources.formats import reader_of
 from corpus_assets.sources.formats.base import Block
 from corpus_assets.sources.formats.columnar import python_values
@@ -78,36 +78,43 @@ class Batch:
     keys: pa.LargeStringArray | None  # the default split keys, where they are not the texts
 
 
-def read_batches(piece: Piece, *, with_keys: bool = False) -> Iterator[Batch]:
+def read_batches(piece: Piece) -> Iterator[Batch]:
     """Every row of a piece."""
-    if piece.start == piece.stop:
-        return
-    content = piece.content
-    names = content.columns.by_role()
-    source = Input(piece.handle, content.compression, content.encoding, content.dialect)
-    conversation = content.columns.conversation
-    wanted = list(dict.fromkeys(names.values()))
-    for block in reader_of(content.format).read(source, piece.start, piece.stop, wanted, nested=conversation):
-        if conversation:
-            yield _conversations(block, names, with_keys)
+    columns = piece.content.columns
+    for block in _blocks(piece):
+        if columns.text is None:
+            found = _conversations(block, columns, range(block.size))
+            keys = [split_key(conversation) if conversation else "" for _, conversation in found]
+            yield Batch(block, strings([text for text, _ in found]), strings(keys))
         else:
-            yield Batch(block, text_column(block, names["text"]), None)
+            yield Batch(block, text_column(block, columns.text), None)
     piece.handle.require_unchanged()
 
 
 def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
     """A part's indices and texts, a batch at a time."""
-    first = 0
-    for batch in read_batches(part.piece):
-        low, high = np.searchsorted(part.indices, [first, first + batch.block.size])
+    columns, first = part.piece.content.columns, 0
+    for block in _blocks(part.piece):
+        low, high = np.searchsorted(part.indices, [first, first + block.size])
         indices = part.indices[low:high]
-        if len(indices):
-            whole = len(indices) == batch.block.size
-            yield indices, batch.texts if whole else batch.texts.take(to_arrow(indices - first))
-        first += batch.block.size
+        if len(indices) and columns.text is None:
+            yield indices, strings([text for text, _ in _conversations(block, columns, (indices - first).tolist())])
+        elif len(indices) and columns.text is not None:
+            texts = text_column(block, columns.text)
+            yield indices, texts if len(indices) == block.size else texts.take(to_arrow(indices - first))
+        first += block.size
         if high == len(part.indices):
-            part.piece.handle.require_unchanged()
-            return
+            break
+    part.piece.handle.require_unchanged()
+
+
+def _blocks(piece: Piece) -> Iterator[Block]:
+    content = piece.content
+    source = Input(piece.handle, content.compression, content.encoding, content.dialect)
+    names = list(dict.fromkeys(content.columns.by_role().values()))
+    if piece.start != piece.stop:
+        reader = reader_of(content.format)
+        yield from reader.read(source, piece.start, piece.stop, names, nested=content.columns.conversation)
 
 
 def parts_of(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Part, Array, Array]]:
@@ -147,13 +154,18 @@ def _distinct(indices: Array) -> tuple[Array, Array]:
 def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
     """The text of a few rows, for samples and checks."""
     parts = parts_of(job, rows, positions)
-    costs = [min(part.piece.handle.bytes, 4_000_000) + part.piece.handle.opening_cost for part, _, _ in parts]
+    costs = [_rereading_cost(part.piece) for part, _, _ in parts]
     found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
     texts = [""] * len(positions)
     for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
         for slot, index in zip(slots.tolist(), inverse.tolist(), strict=True):
             texts[slot] = part_texts[index]
     return texts
+
+
+def _rereading_cost(piece: Piece) -> int:
+    slowness = 5 if piece.content.columns.conversation else 1
+    return min(piece.handle.bytes, 4_000_000) * slowness + piece.handle.opening_cost
 
 
 def _texts_of(part: Part) -> list[str]:
@@ -214,18 +226,16 @@ def column_values(block: Block, name: str) -> list[Any]:
     return values
 
 
-def _conversations(block: Block, names: dict[str, str], with_keys: bool) -> Batch:
-    roles = [role for role in names if role not in ("split_by", "kind")]
-    columns = [column_values(block, names[role]) for role in roles]
-    texts, keys = [], []
-    for position, values in enumerate(zip(*columns, strict=True)):
+def _conversations(block: Block, columns: Columns, positions: Iterable[int]) -> list[tuple[bytes, Conversation | None]]:
+    """These rows as JSON and as objects; empty and None where blank or bad."""
+    names = {role: name for role, name in columns.by_role().items() if role not in ("split_by", "kind")}
+    rows = list(zip(*(column_values(block, name) for name in names.values()), strict=True))
+    found: list[tuple[bytes, Conversation | None]] = []
+    for position in positions:
         try:
-            conversation = to_conversation(dict(zip(roles, values, strict=True)))
-            text = msgspec.json.encode(conversation) if conversation else b""
+            conversation = to_conversation(dict(zip(names, rows[position], strict=True)))
+            found.append((msgspec.json.encode(conversation) if conversation else b"", conversation))
         except (BadRow, RecursionError) as error:
             block.problems.setdefault(position, str(error) if isinstance(error, BadRow) else TOO_DEEP)
-            conversation, text = None, b""
-        texts.append(text)
-        if with_keys:
-            keys.append(split_key(conversation) if conversation else "")
-    return Batch(block, strings(texts), strings(keys) if with_keys else None)
+            found.append((b"", None))
+    return found

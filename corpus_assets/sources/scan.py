@@ -51,7 +51,7 @@ def scan(cache: Cache, piece: Piece) -> Summary:
         return found.summary
     summary = Summary()
     with cache.create(piece.key) as entry:
-        for batch in read_batches(piece, with_keys=True):
+        for batch in read_batches(piece):
             entry.write(_classify(batch, piece.content.columns, summary))
         entry.meta = summary
     return summary
