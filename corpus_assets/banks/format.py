@@ -55,9 +55,9 @@ class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def complete_manifest(rows: int, **fields: Any) -> dict[str, Any]:
-    names = {"dtype": DTYPE, "bank": FEATURES, "index": INDEX, "texts": TEXTS}
-    counts = {"text_count": rows, "encoded_rows": rows, "complete": True}
-    return msgspec.to_builtins(BankManifest(format_version=BANK_VERSION, **(names | counts | fields)))
+    fields |= {"dtype": DTYPE, "bank": FEATURES, "index": INDEX, "texts": TEXTS}
+    manifest = BankManifest(format_version=BANK_VERSION, text_count=rows, encoded_rows=rows, complete=True, **fields)
+    return msgspec.to_builtins(manifest)
 
 
 def read_bank_manifest(file: BinaryIO, place: Path) -> BankManifest:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -51,7 +51,10 @@ class FeatureBank:
     def _open(self) -> None:
         # Through one descriptor of the folder, so that a build cannot swap it between two files.
         folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
-        opened = partial(open, mode="rb", opener=partial(os.open, dir_fd=folder))
+
+        def opened(name: str) -> BinaryIO:
+            return open(name, "rb", opener=partial(os.open, dir_fd=folder))
+
         try:
             with opened(BANK_MANIFEST) as file:
                 self.manifest = read_bank_manifest(file, self.path / BANK_MANIFEST)

@@ -153,6 +153,12 @@ def test_a_broken_model_is_refused(project, model, damage, message):
     assert message in project.error()
 
 
+def test_several_devices_each_get_a_copy_of_the_model(project, monkeypatch):
+    monkeypatch.setattr("corpus_assets.banks.encoder.devices_for", lambda setting: ["cpu", "cpu"])
+    model, texts = save_model(project.root / "model", seed=3), documents(40, words=3)
+    assert least_cosine(built(project, "model", texts), plain_loop(model, texts)) >= 0.99999
+
+
 def test_a_gpu_that_is_not_there_is_refused(project, model):
     bank_project(project, model, device="cuda:99")
     assert "`device: auto`" in project.error()
