@@ -63,20 +63,20 @@ class Forest:
         return rows, self._neighbours[rows]
 
 
-def find_clusters(signatures: Signatures, count: int, threshold: float) -> tuple[Array, Array, Array]:
+def find_clusters(signatures: Signatures, count: int) -> tuple[Array, Array, Array]:
     """The rows that are no keepers, their keepers, and their matches: the keeper if similar, else a step to it."""
     forest = Forest(count)
     for band in range(KEYS if count else 0):
         for first, second in _candidates(*signatures.buckets(band)):
             apart = forest.keepers(first) != forest.keepers(second)
             first, second = first[apart], second[apart]
-            similar = signatures.similarity(first, second) >= threshold
+            similar = signatures.similar(first, second)
             forest.join(first[similar], second[similar])
     rows, matches = forest.followers()
     keepers = forest.keepers(rows)
     for start in range(0, len(rows), PAIRS_AT_ONCE):
         indirect = start + np.flatnonzero(matches[start : start + PAIRS_AT_ONCE] != keepers[start:][:PAIRS_AT_ONCE])
-        direct = indirect[signatures.similarity(rows[indirect], keepers[indirect]) >= threshold]
+        direct = indirect[signatures.similar(rows[indirect], keepers[indirect])]
         matches[direct] = keepers[direct]
     return rows, keepers, matches
 

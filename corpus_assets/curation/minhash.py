@@ -75,6 +75,21 @@ def band_keys(sizes: Array, sketches: Array, width: int) -> Array:
     return (keys >> np.uint64(32)).astype(np.uint32)
 
 
+def footprints(sizes: Array, sketches: Array) -> Array:
+    """64 bits for each row, of which every hash in its sketch sets one."""
+    return np.bitwise_or.reduceat(np.uint64(1) << (sketches & np.uint64(63)), offsets_of(sizes)[:-1])
+
+
+def may_reach(threshold: float, sizes: Array, prints: Array) -> Array:
+    """False for pairs of short rows that cannot be that similar, which saves reading their sketches.
+
+    Each bit in which two footprints differ stands for at least one shingle that only one of the rows has.
+    """
+    one, other = sizes.astype(np.int32).T
+    unshared = np.maximum(np.bitwise_count(prints[:, 0] ^ prints[:, 1]), np.abs(one - other))
+    return ((one + other - unshared) / (one + other + unshared) >= threshold) | (np.maximum(one, other) == SKETCH)
+
+
 def similarities(sketches: Array, starts: Array, sizes: Array) -> Array:
     """The Jaccard similarity of up to AT_ONCE pairs. `starts` and `sizes` have a line for a pair, and two columns.
 

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.curation.clusters import find_clusters
 from corpus_assets.curation.examples import preview, write_examples
@@ -23,6 +24,7 @@ from corpus_assets.sources.selection import input_rows
 def build(job: Job[NearDedup], folder: Path) -> Stats:
     with TemporaryDirectory(dir=folder) as scratch:
         found = _cluster(job, Path(scratch))
+    release_freed_memory()
     account = Account(input_rows(job, job.settings.sources)[0])
     stats = _drop(job, folder, account, found)
     del found
@@ -35,7 +37,8 @@ def _cluster(job: Job[NearDedup], scratch: Path) -> list[Array]:
     order = _by_rank(rows)
     signatures = Signatures(job, rows, _inverse(order), job.settings.threshold, scratch)
     del rows  # it is as large as all that clustering needs, and quick to read again
-    return [order[ranks] for ranks in find_clusters(signatures, len(order), job.settings.threshold)]
+    release_freed_memory()
+    return [order[ranks] for ranks in find_clusters(signatures, len(order))]
 
 
 def _drop(job: Job[NearDedup], folder: Path, account: Account, found: list[Array]) -> Stats:

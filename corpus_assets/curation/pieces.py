@@ -13,6 +13,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.cache import Cache, Entry, EntryWriter, cache_key
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.words import WORDS_VERSION
 from corpus_assets.sources.format import Rows
@@ -51,6 +52,7 @@ class PieceWork:
 
     def complete(self, fill: Fill, label: str) -> None:
         """Make the entries that the cache lacks."""
+        release_freed_memory()
         tasks = [(share.key, share.piece) for share in self.missing]
         self._job.work["bytes_hashed"] += sum(share.bytes for share in self.missing)
         costs = [share.bytes * SLOWNESS for share in self.missing]

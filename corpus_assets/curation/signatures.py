@@ -12,14 +12,23 @@ import numpy as np
 from corpus_assets.core.arrays import Array, groups, offsets_of, slices, string_buffers, strings
 from corpus_assets.core.cache import EntryWriter, mapped
 from corpus_assets.core.stage import Job
-from corpus_assets.curation.minhash import AT_ONCE, BANDS, band_keys, band_width, similarities, sketches_of
+from corpus_assets.curation.minhash import (
+    AT_ONCE,
+    BANDS,
+    band_keys,
+    band_width,
+    footprints,
+    may_reach,
+    similarities,
+    sketches_of,
+)
 from corpus_assets.curation.ngrams import ranges
 from corpus_assets.curation.passages import dialogue_of
 from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.reading import Piece, read_batches
 
-SIGNATURE_VERSION = 1  # raise it when the same words would give another entry
+SIGNATURE_VERSION = 2  # raise it when the same words would give another entry
 KEYS = BANDS + 1
 PAIRS_A_TASK = 4 * AT_ONCE
 PAIR_COST = 100  # a pair of tiny rows takes as long as tokenizing this many bytes
@@ -30,11 +39,12 @@ class Signatures:
     """Rows are known here by their rank, `ranks[position]`."""
 
     def __init__(self, job: Job[Any], rows: Rows, ranks: Array, threshold: float, scratch: Path) -> None:
-        self._job, self._scratch = job, scratch
+        self._job, self._threshold, self._scratch = job, threshold, scratch
         width = band_width(threshold)
         work = PieceWork(job, rows, "signatures", (SIGNATURE_VERSION, width))
         work.complete(partial(_sign, width), "signing")
         self._paths, self._places = work.paths, np.empty(len(rows), _PLACE)
+        self._footprints = np.empty(len(rows), np.uint64)
         self._spill(work, ranks)
 
     def _spill(self, work: PieceWork, ranks: Array) -> None:
@@ -45,11 +55,14 @@ class Signatures:
             for number, (entry, indices, positions) in enumerate(work.entries()):
                 offset = first = 0
                 for count, hashes in entry.meta:
+                    prints = np.frombuffer(entry.payload, np.uint64, count, offset)
+                    offset += prints.nbytes
                     table = np.frombuffer(entry.payload, np.uint32, (1 + KEYS) * count, offset).reshape(-1, count)
                     wanted = slice(*np.searchsorted(indices, np.array([first, first + count], indices.dtype)))
                     chosen, ranked = indices[wanted] - first, ranks[positions[wanted]]
                     self._places["entry"][ranked], self._places["size"][ranked] = number, table[0, chosen]
                     self._places["start"][ranked] = (offset + table.nbytes) // 8 + offsets_of(table[0])[chosen]
+                    self._footprints[ranked] = prints[chosen]
                     rank_file.write(ranked.data)
                     for file, keys in zip(band_files, table[1:].take(chosen, axis=1), strict=True):
                         file.write(keys.data)
@@ -66,8 +79,14 @@ class Signatures:
         shared = ~(leads[:-1] & leads[1:])
         return pairs[:, 0][shared], leads[:-1][shared]
 
-    def similarity(self, first: Array, second: Array) -> Array:
+    def similar(self, first: Array, second: Array) -> Array:
+        """Which of these pairs reach the threshold."""
         pairs = np.stack([first, second], axis=1)
+        similar = may_reach(self._threshold, self._places["size"][pairs], self._footprints[pairs])
+        similar[np.flatnonzero(similar)] = self._similarities(pairs[similar]) >= self._threshold
+        return similar
+
+    def _similarities(self, pairs: Array) -> Array:
         chunks = (self._places[pairs[start : start + PAIRS_A_TASK]] for start in range(0, len(pairs), PAIRS_A_TASK))
         tasks = [
             ({entry: self._paths[entry] for entry in np.unique(chunk["entry"]).tolist()}, chunk) for chunk in chunks
@@ -77,7 +96,7 @@ class Signatures:
 
 
 def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
-    """For each batch: the sketches' sizes, the keys band by band, then the sketches, aligned as KEYS is odd."""
+    """For each batch: footprints, sizes, the keys band by band, then the sketches, aligned as KEYS is odd."""
     entry.meta = []
     for batch in read_batches(piece):
         texts = batch.texts
@@ -86,6 +105,7 @@ def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
         if piece.content.columns.conversation:
             texts = strings([dialogue_of(row) if row else "" for row in slices(*string_buffers(texts))])
         sizes, sketches = sketches_of(texts)
+        entry.write(footprints(sizes, sketches))
         for values in (sizes.astype(np.uint32), band_keys(sizes, sketches, width), sketches):
             entry.write(values)
         entry.meta.append((len(sizes), len(sketches)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from corpus_assets.core.arrays import offsets_of, strings
 from corpus_assets.curation import ngrams, words
 from corpus_assets.curation.clusters import Forest
-from corpus_assets.curation.minhash import similarities, sketches_of
+from corpus_assets.curation.minhash import footprints, may_reach, similarities, sketches_of
 from corpus_assets.curation.reference import Said, jaccard, words_of
 from corpus_assets_tests.curation import texts as samples
 
@@ -69,8 +69,10 @@ def estimate(one, other):
 
 
 @given(*[st.lists(st.sampled_from(["a ", "b ", "中", "+"]), max_size=40).map("".join)] * 2)
-def test_similarity_is_exact_for_short_rows(one, other):
+def test_similarity_is_exact_for_short_rows_and_footprints_never_rule_it_out(one, other):
     assert estimate(one, other) == pytest.approx(jaccard(Said(one, False), Said(other, False)))
+    sizes, sketches = sketches_of(strings([one, other]))
+    assert may_reach(estimate(one, other), sizes[None], footprints(sizes, sketches)[None])[0]
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
