@@ -138,16 +138,16 @@ class TokenDataset:
         ids, mask = self._records.get().read(records)
         # One block: glibc would hand two back to the system after every step, and fault them in again.
         block = np.empty((3 if with_positions else 2, *ids.shape), np.int64)
-        block[0] = ids
-        # Three times faster than `np.where`, which branches on every token.
-        labels = np.subtract(ids, NO_LOSS, dtype=np.int32 if ids.itemsize < 4 else np.int64, casting="unsafe")
-        labels *= mask
+        block[0] = labels = ids.astype(np.int32 if ids.itemsize < 4 else np.int64)
+        # Arithmetic runs in vector registers, where `np.where` would branch on every token.
+        labels -= NO_LOSS
+        labels *= mask.view(np.uint8)
         labels += NO_LOSS
         block[1] = labels
         if with_positions:
             restarts = self._records.get().restarts(records)
-            firsts = np.repeat(restarts, np.diff(restarts, append=ids.size))
-            np.subtract(np.arange(ids.size), firsts, out=block[2].reshape(-1))
+            firsts = np.repeat((restarts % self.sequence_length).astype(np.int32), np.diff(restarts, append=ids.size))
+            block[2] = np.arange(self.sequence_length, dtype=np.int32) - firsts.reshape(ids.shape)
             block[1].reshape(-1)[restarts] = NO_LOSS  # it would be predicted from the document before
         return tuple(torch.from_numpy(part).to(device) for part in block)
 

@@ -30,11 +30,13 @@ def ordinals(step: int, batch_size: int, rank: int, world_size: int) -> range:
 
 def shuffled(places: range, count: int, seed: int) -> list[int]:
     """The record at each place. Every epoch of `count` places holds each record once."""
-    records = []
-    for place in places:
-        epoch, position = divmod(place, count)
+    records: list[int] = []
+    while places:
+        epoch, position = divmod(places.start, count)
         stride, shift = _affine_map(count, seed, epoch)
-        records.append((stride * position + shift) % count)
+        stop = min(count, position + len(places))
+        records += [value % count for value in range(stride * position + shift, stride * stop + shift, stride)]
+        places = places[stop - position :]
     return records
 
 

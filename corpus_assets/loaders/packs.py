@@ -42,13 +42,14 @@ class _PaddedPieces:
         pack = Pack(*_located(folder))
         self._tokens, self._pieces = pack.tokens, pack.split(split)
         self._padding = pack.metadata.tokenizer_info.eos_token_id or 0
+        self._dtype = np.promote_types(pack.tokens.dtype, np.min_scalar_type(self._padding))
         self.count, self.length = len(self._pieces), pack.metadata.max_seq_len
         if not self.count:
             raise CorpusError(f"{folder} has no {split} pieces.")
 
     def read(self, records: Array) -> tuple[Array, Array]:
         pieces = self._pieces[records]
-        ids = np.full((len(records), self.length), self._padding, np.int64)
+        ids = np.full((len(records), self.length), self._padding, self._dtype)
         mask = np.zeros(ids.shape, bool)
         for row, (start, length) in enumerate(zip(pieces.starts.tolist(), pieces.lengths.tolist(), strict=True)):
             ids[row, :length] = self._tokens[start : start + length]
