@@ -17,7 +17,7 @@ from corpus_assets.sft.marks import Part
 from corpus_assets.sft.packing import place
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, have_targets, ids_and_mask
-from corpus_assets.sft.views import preview, show
+from corpus_assets.sft.views import preview, show, write_picture
 from corpus_assets.shards.format import documents_path, dtype_name, dtype_named, write_documents
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import SPLITS, TRAIN, Rows
@@ -60,6 +60,7 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
         splits=splits,
     )
     write_manifest(folder, manifest)
+    write_picture(folder, tokenizer)
     return (
         account.write(folder)
         | _totals(manifest)

@@ -34,11 +34,10 @@ def _splits(asset: Asset) -> Iterator[tuple[str, Pair, Array, Array]]:
 
 def _reduced(how: np.ufunc, values: Array, starts: Array, lengths: Array) -> tuple[Array, Array]:
     """`how` over each conversation, and over each stretch of padding."""
-    edges = np.unique(np.concatenate([[0], starts, starts + lengths]))
-    edges = edges[edges < values.size]
-    reduced = how.reduceat(values.reshape(-1), edges)
-    real = np.isin(edges, starts, assume_unique=True)
-    return reduced[real], reduced[~real]
+    edges = np.column_stack([starts, starts + lengths]).ravel()
+    filled = np.flatnonzero(np.diff(edges, append=values.size))
+    reduced = how.reduceat(values.reshape(-1), edges[filled])
+    return reduced[filled % 2 == 0], reduced[filled % 2 == 1]
 
 
 @check()
@@ -118,8 +117,9 @@ def conversations_fit(job: Job[SftPack], asset: Asset) -> str:
     dropped, cut = stats["dropped"].get("overlong", 0), stats["rows_truncated"]
     longest, size = stats["longest_conversation"], job.settings.sequence_length
     if longest > size:
+        fates = [f"{count:,} {fate}" for count, fate in ((dropped, "dropped"), (cut, "cut short")) if count]
         raise CheckFailed(
-            f"{dropped:,} conversations were dropped and {cut:,} cut short for having over {size:,} tokens. "
+            f"Conversations of over {size:,} tokens: {' and '.join(fates) or 'none with a target'}. "
             f"The longest has {longest:,}; raise `sequence_length` to keep them whole."
         )
     if dropped:

@@ -11,10 +11,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import takewhile
 
-from corpus_assets.sft.marks import ATOM, MARKS, STUB, TAG, CannotMask, Marked, Part, Turn, unmarked
+from corpus_assets.sft.marks import ATOM, MARKS, STUB, SYSTEM_ROLES, TAG, CannotMask, Marked, Part, Turn, unmarked
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
 from corpus_assets.tokenizer.template import ChatTemplate
 
@@ -22,11 +21,6 @@ _SPACE = re.compile(r"\s*")
 _NEXT_TAG = re.compile(rf"\s*(?:{TAG})")
 _STUB_REPLY: Message = {"role": "assistant", "content": MARKS[STUB]}
 _STUB_QUESTION: Message = {"role": "user", "content": "a"}
-_STUB_ENDINGS = (
-    [_STUB_REPLY, _STUB_QUESTION],
-    [_STUB_REPLY],
-    [_STUB_REPLY | {"reasoning_content": MARKS[STUB]}],
-)
 
 
 @dataclass(frozen=True)
@@ -73,20 +67,24 @@ class Deriver:
         self._marked, self._text = marked, marked.text
 
     def spans(self) -> Iterator[Span]:
-        # The turns that a reply needs before it: the system prompt, the last user turn, the last reply and its results.
-        system = [turn.message for turn in self._marked.turns[:1] if turn.role in ("system", "developer")]
+        # A short render holds the system prompt, the last question, and the turns from the last reply on.
+        system = [turn.message for turn in self._marked.turns[:1] if turn.role in SYSTEM_ROLES]
         question: list[Message] = []
         recent: list[Message] = []
         for turn in self._in_printed_order(self._marked.turns[len(system) :]):
-            if turn.wanted and (own := self._marked.printed(turn)):
-                end, terminated = self._end([*system, *(question or [_STUB_QUESTION]), *recent, turn.message], own)
-                yield Span(self._start(system + question + recent, turn, own), end, turn, terminated)
-            if turn.role == "user":
+            own = self._marked.printed(turn)
+            if own and turn.wanted:
+                before = question + recent
+                asked = [] if any(message["role"] == "user" for message in before) else [_STUB_QUESTION]
+                end, terminated = self._end([*system, *asked, *before, turn.message], own)
+                yield Span(self._start(system + before, turn, own), end, turn, terminated)
+            recent.append(turn.message)
+            # Turns may be left out only before a mark, as all that follows the last mark is compared.
+            if own and turn.role == "user":
                 question, recent = [turn.message], []
-            elif turn.role == "assistant":
-                recent = [turn.message]
-            else:
-                recent.append(turn.message)
+            elif own:
+                replies = [at for at, message in enumerate(recent) if message["role"] == "assistant"]
+                del recent[: replies[-1] if replies else 0]
 
     def _in_printed_order(self, turns: list[Turn]) -> Iterator[Turn]:
         """A template may print a message's text after the results of its tool calls. That makes it two turns."""
@@ -95,7 +93,9 @@ class Deriver:
         for turn, following in zip(turns, [*turns[1:], None], strict=True):
             answered = following is not None and following.role == "tool"
             if following and answered and "tool_calls" in turn.message:
-                said = {n: part for n, part in turn.parts.items() if part is Part.REPLIES and n in first}
+                said: dict[int, Part] = {
+                    n: part for n, part in turn.parts.items() if part == Part.REPLIES and n in first
+                }
                 if any(first[n] > first[result] for n in said for result in self._marked.printed(following)):
                     rest = {key: value for key, value in turn.message.items() if key in ("role", "content", "weight")}
                     waiting = [replace(turn, message=rest, parts=said)]
@@ -116,7 +116,7 @@ class Deriver:
                 bare_end = at + len(prompt)
                 start = bare_end if prompted != self._render(before) else None
         if start is None:
-            start = self._after_header(before, limit)
+            start = self._after_header(before, turn, limit)
             if bare_end is not None and not self._text[bare_end:start].strip():
                 start = bare_end  # a space before the reply is the model's to write
         # A generation prompt may hold the reply's own first word, such as <think>.
@@ -125,19 +125,26 @@ class Deriver:
             return min(start, limit - len(opening[0].lstrip()))
         return start
 
-    def _after_header(self, before: list[Message], limit: int) -> int:
-        """Where the generation prompt is no guide, the header is what comes before replies of every sort."""
-        openings = []
-        for ending in _STUB_ENDINGS:
-            with suppress(BadRow):
-                text, stub, _ = self._render(before + ending).partition(MARKS[STUB])
-                openings += [self._aligned(text, limit)] if stub else []
-        if len({at for at, _ in openings}) == 1:
-            at, header = openings[0][0], reduce(_common, (opening for _, opening in openings))
-            for form in (header, header.rstrip()):
-                if self._text.startswith(form, at, limit):
-                    return at + len(form)
-        raise CannotMask("the header of a reply cannot be told from the reply")
+    def _after_header(self, before: list[Message], turn: Turn, limit: int) -> int:
+        """Where the generation prompt is no guide, the header is what comes before a reply with or without reasoning.
+
+        It may depend on whether a question follows. Of two that fit, the longer one holds part of the reply.
+        """
+        plain = _STUB_REPLY | ({"name": turn.message["name"]} if "name" in turn.message else {})
+        starts = []
+        for after in ([_STUB_QUESTION], []):
+            openings = []
+            for reply in (plain, plain | {"reasoning_content": MARKS[STUB]}):
+                with suppress(BadRow):
+                    text, stub, _ = self._render([*before, reply, *after]).partition(MARKS[STUB])
+                    openings += [self._aligned(text, limit)] if stub else []
+            if len({at for at, _ in openings}) == 1:
+                at, header = openings[0][0], _common(openings[0][1], openings[-1][1])
+                forms = [form for form in (header, header.rstrip()) if self._text.startswith(form, at, limit)]
+                starts += [at + len(form) for form in forms[:1]]
+        if not starts:
+            raise CannotMask("the header of a reply cannot be told from the reply")
+        return min(starts)
 
     def _aligned(self, excerpt: str, limit: int) -> tuple[int, str]:
         """The place in the text that follows the excerpt's last mark, and what follows it in the excerpt."""

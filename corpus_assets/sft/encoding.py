@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,8 +32,7 @@ def lost_flag(parts: Part) -> int:
 @dataclass(frozen=True)
 class MaskEncoder:
     tokenizer: TokenizerInfo
-    slowness: int = 1
-    fast: bool = True  # false for `tokenizers` alone, with its own offsets
+    slowness: int
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -46,7 +45,7 @@ class MaskEncoder:
     def encode(
         self, texts: pa.LargeStringArray, work: Counter[str], *, conversation: bool, allow_special_tokens: bool
     ) -> EncodedRows:
-        chat, masker, segment_encoder = tools_of(self.tokenizer, self.fast)
+        chat, masker, segment_encoder = tools_of(self.tokenizer, fast=True)
         rows, problems = [[""]] * len(texts), {}
         flags, guarded = np.zeros(len(texts), np.uint16), np.zeros(len(texts), bool)
         flags[np.diff(string_buffers(texts)[0]) > MAX_BYTES] = TOO_LONG
@@ -69,7 +68,14 @@ class MaskEncoder:
         return EncodedRows(tokens.items.ids, offsets[:-1], np.diff(offsets), flags, problems)
 
 
+class Tools(NamedTuple):
+    chat: ChatEncoder
+    masker: Masker
+    encoder: SegmentEncoder
+
+
 @lru_cache(maxsize=2)
-def tools_of(tokenizer: TokenizerInfo, fast: bool) -> tuple[ChatEncoder, Masker, SegmentEncoder]:
+def tools_of(tokenizer: TokenizerInfo, *, fast: bool) -> Tools:
+    """One set for each process. Without `fast`, `tokenizers` alone encodes, and places tokens by its offsets."""
     chat = chat_encoder_of(tokenizer, fast=fast)
-    return chat, Masker(chat.template), SegmentEncoder(chat, by_length=fast)
+    return Tools(chat, Masker(chat.template), SegmentEncoder(chat, by_length=fast))

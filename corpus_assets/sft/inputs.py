@@ -33,7 +33,8 @@ def offered_rows(job: Job[SftPack]) -> Account:
     others = [name for name in names if name not in tables]
     rows = input_rows(job, others)[0] if others else Rows([], np.empty(0, ROW), np.empty(0, ROW), {})
     drops = []
-    for name in tables if min_reward is not None else ():
+    for name in tables:
+        assert min_reward is not None  # the recipe is refused without it
         samples, dropped = rollout_rows(job, name, tokenizer_of(job), min_reward)
         drops += [(len(rows) + positions, reason) for reason, positions in dropped.items()]
         samples.table["file"] += len(rows.files)

@@ -7,6 +7,10 @@ searched for in users' text, and a reply that looks like markup or like another 
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import NamedTuple
@@ -33,7 +37,8 @@ class Part(IntFlag):
     TOOL_DEFINITIONS = 64
 
 
-_CONTENT = {"system": Part.SYSTEM_PROMPTS, "developer": Part.SYSTEM_PROMPTS, "user": Part.USER_TURNS}
+SYSTEM_ROLES = ("system", "developer")
+_CONTENT = dict.fromkeys(SYSTEM_ROLES, Part.SYSTEM_PROMPTS) | {"user": Part.USER_TURNS}
 
 
 class CannotMask(BadRow):
@@ -46,11 +51,13 @@ class Placement(NamedTuple):
     at_end: bool  # else after the first word
     in_blanks: bool
     in_system: bool
+    repeats_alike: bool = False  # equal user turns stay equal
 
 
-# Templates look at how a text ends, at whether it is empty, and at switches in the system prompt.
+# Templates look at how a text ends, whether it is empty or equals another, and for switches in the system prompt.
 _PLACEMENTS = [
     Placement(at_end=True, in_blanks=True, in_system=True),
+    Placement(at_end=True, in_blanks=True, in_system=True, repeats_alike=True),
     Placement(at_end=True, in_blanks=False, in_system=True),
     Placement(at_end=False, in_blanks=True, in_system=True),
     Placement(at_end=False, in_blanks=False, in_system=False),
@@ -79,7 +86,21 @@ class Marked:
     def __init__(self, turns: list[Turn], text: str) -> None:
         self.turns, self.text = turns, text
         self.found = [(match.start(), int(match[1])) for match in MARKS.pattern.finditer(text)]
-        self.first = {number: position for position, number in reversed(self.found)}
+        self.first = dict(self._own_places())
+
+    def _own_places(self) -> Iterator[tuple[int, int]]:
+        """Where each mark first stands. A tool's name may also head an earlier result, if calls share an id."""
+        places: dict[int, list[int]] = {}
+        for position, number in self.found:
+            places.setdefault(number, []).append(position)
+        previous = -1
+        for turn in self.turns:
+            floor = previous
+            for number, part in turn.parts.items():
+                found = places.get(number, [])
+                if (at := bisect_right(found, floor) if part is Part.TOOL_CALLS else 0) < len(found):
+                    yield number, found[at]
+                    previous = previous if turn.role in SYSTEM_ROLES else found[at]
 
     def printed(self, turn: Turn) -> list[int]:
         """The turn's marks that are in the text, in the order of their first appearance."""
@@ -98,19 +119,39 @@ def mark(template: ChatTemplate, conversation: Conversation, rendered: str) -> M
     for placement in _PLACEMENTS:
         marker = _Marker(placement)
         turns = [marker.turn(message) for message in conversation["messages"]]
-        try:
-            text = template.render(
-                conversation | {"messages": [turn.message for turn in turns]}, tags=(MARKS[OPEN_TAG], MARKS[CLOSE_TAG])
-            )
-        except BadRow:
-            continue
-        if unmarked(text) == rendered:
-            return Marked(turns, text)
+        with suppress(BadRow):
+            if placement.repeats_alike:
+                text = _render_with_repeats(template, conversation, turns)
+            else:
+                text = _render(template, conversation, turns)
+            if unmarked(text) == rendered:
+                return Marked(turns, text)
     raise CannotMask("it does more with the messages' text than print it")
 
 
 def unmarked(text: str) -> str:
     return MARKS.pattern.sub("", text)
+
+
+def _render(template: ChatTemplate, conversation: Conversation, turns: list[Turn]) -> str:
+    messages = [turn.message for turn in turns]
+    return template.render(conversation | {"messages": messages}, tags=(MARKS[OPEN_TAG], MARKS[CLOSE_TAG]))
+
+
+def _render_with_repeats(template: ChatTemplate, conversation: Conversation, turns: list[Turn]) -> str:
+    """Equal user turns are rendered with the mark of the first, and then get their own back, in order."""
+    equal: dict[str, list[Turn]] = {}
+    stand_ins = []
+    for turn, original in zip(turns, conversation["messages"], strict=True):
+        group = equal.setdefault(repr(original), []) if turn.role == "user" else []
+        group.append(turn)
+        stand_ins.append(group[0])
+    text = _render(template, conversation, stand_ins)
+    waiting = {min(group[0].parts): [min(turn.parts) for turn in reversed(group)] for group in equal.values()}
+    counts = Counter(map(int, MARKS.pattern.findall(text)))
+    if any(counts[shared] != len(numbers) for shared, numbers in waiting.items()):
+        raise CannotMask("it does not print each user turn once")
+    return MARKS.pattern.sub(lambda mark: MARKS[waiting.get(int(mark[1]), [int(mark[1])]).pop()], text)
 
 
 class _Marker:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array, positions_in, scrambled, strings
+from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
@@ -29,6 +33,7 @@ from corpus_assets.tokenizer.template import ChatTemplate
 
 ROLLOUT_SAMPLES = 64
 _SLOTS = StandIns()
+_last_read: dict[str, list[str]] = {}  # two checks want the same texts, which their sources' hashes name
 
 
 @dataclass(frozen=True)
@@ -48,14 +53,12 @@ class _Sample:
 @check()
 def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
     """Sampled conversations, reread from their files, are byte-equal to transformers' `apply_chat_template`."""
-    chat = tools_of(tokenizer_of(job), False)[0]
-    if not (samples := _samples(job, asset, chat)):
-        return "The pack has no rendered conversations."
-    from transformers import PreTrainedTokenizerFast  # the folder's own class; AutoTokenizer would import torch
-
-    reference = PreTrainedTokenizerFast.from_pretrained(chat.info.folder)
+    chat = tools_of(tokenizer_of(job), fast=False).chat
+    with ThreadPoolExecutor(1) as thread:  # the import takes as long as workers take to reread the sample
+        reference = thread.submit(_load_with_transformers, chat.info.folder)
+        samples = _samples(job, asset, chat)
     for sample in samples:
-        expected = reference.apply_chat_template(
+        expected = reference.result().apply_chat_template(
             **chat.template.arguments_for_transformers(sample.conversation),
             tokenize=not sample.guarded,
             return_dict=False,
@@ -75,7 +78,7 @@ def only_replies_are_trained(job: Job[SftPack], asset: Asset) -> str:
 
     Tokens are placed by the offsets that `tokenizers` gives, and those turns are found without the masking code.
     """
-    chat, masker, encoder = tools_of(tokenizer_of(job), False)
+    chat, masker, encoder = tools_of(tokenizer_of(job), fast=False)
     samples, size = _samples(job, asset, chat), job.settings.sequence_length
     around = [_around_other_turns(chat.template, sample.conversation) for sample in samples]
     outside = _masks(encoder, samples, around)
@@ -109,12 +112,21 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
     return f"{len(positions):,} rollouts are byte-equal."
 
 
+def _load_with_transformers(folder: Path) -> Any:
+    from transformers import PreTrainedTokenizerFast  # the folder's own class; AutoTokenizer would import torch
+
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
 def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
     rows = offered_rows(job).rows
     by_split = indexed_positions(rows, asset)
     indexed = np.concatenate(by_split)
     positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed)
-    texts, samples = read_texts(job, rows, positions), []
+    key = cache_key(job.input_hashes, job.settings.sources, positions.tolist())
+    texts, samples = _last_read.get(key) or read_texts(job, rows, positions), []
+    _last_read.clear()
+    _last_read[key] = texts
     for position, text, stored in zip(positions, texts, _stored(asset, rows, by_split, positions), strict=True):
         allow = rows.files[rows.table["file"][position]].allow_special_tokens
         samples.append(_Sample(stored, *next(chat.conversations(strings([text]), allow))))

@@ -70,10 +70,10 @@ class SegmentEncoder:
             items, placed = _placed_by_length(encoded, self._token_bytes, cuts, firsts)
             placed &= ~self._normalised_away(texts)
         if len(redo := np.flatnonzero(~placed & ~guarded)):
-            redone = self._by_offsets(self._plain_tokenizer, [rows[row] for row in redo], work)
+            redone = self._by_offsets(self.tokenizer, [rows[row] for row in redo], work)
             if not allow_special_tokens:
-                ids = Encoded(redone.ids & ~TRAINED, redone.offsets)
-                forged[redo] = self._chat.forged_rows(texts.take(to_arrow(redo)), ids)
+                unmasked = Encoded(redone.ids & ~TRAINED, redone.offsets)
+                forged[redo] = self._chat.forged_rows(texts.take(to_arrow(redo)), unmasked)
             items = items.replacing(redo, redone)
         if len(redo := np.flatnonzero(guarded)):
             aliased = [[self._chat.aliased(segment) for segment in rows[row]] for row in redo]
@@ -118,7 +118,7 @@ class SegmentEncoder:
         return changed
 
     @cached_property
-    def _plain_tokenizer(self) -> Tokenizer:
+    def tokenizer(self) -> Tokenizer:
         tokenizer = load_reference.__wrapped__(self._chat.encoder.tokenizer_json, True)
         tokenizer.post_processor = None  # it would trim the offsets
         return tokenizer

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import unicodedata
 from collections.abc import Iterator
+from functools import partial
 from html import escape
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -16,15 +17,16 @@ from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Shown
+from corpus_assets.sft.encoding import tools_of
 from corpus_assets.sft.format import Pair
 from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.format import documents_path, read_document, read_spans
-from corpus_assets.shards.views import decode
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.tokenizer.format import TokenizerInfo
 
 Spans = list[tuple[str, bool]]
+PICTURE = "masked_conversation.svg"
 PICTURE_TOKENS = 160  # the length of conversation that makes a good picture
 COLUMNS, MAX_LINES = 96, 40
 CELL, LINE, MARGIN = 8, 20, 12  # pixels
@@ -42,8 +44,7 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
     inside = range(*np.searchsorted(starts, [index * size, (index + 1) * size]))
     spans: Spans = []
     for number in inside:
-        origin, conversation = _conversation(tokenizer, pair, path, number)
-        spans += [("\n\n" * bool(spans) + f"── {origin} ──\n", False), *conversation]
+        spans += [("\n", False)] * bool(spans) + _conversation(tokenizer, pair, path, number)
     tokens = int(lengths[inside.start : inside.stop].sum())
     facts = {
         "conversations": len(inside),
@@ -54,18 +55,18 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
     return Shown({name: str(value) for name, value in facts.items()}, spans)
 
 
-def preview(job: Job[SftPack], asset: Asset) -> dict[str, str]:
-    path = documents_path(asset.folder, "train")
+def write_picture(folder: Path, tokenizer: TokenizerInfo) -> None:
+    path = documents_path(folder, "train")
     number = int(np.abs(read_spans(path)[1] - PICTURE_TOKENS).argmin())
-    origin, spans = _conversation(tokenizer_of(job), Pair(asset.folder / "train"), path, number)
-    image = base64.b64encode(picture(spans).encode()).decode()
-    caption = f"Trained tokens are green. From {markdown.code(origin)}"
-    return {
-        "masked_conversation": f"{caption}\n\n![A conversation and its loss mask](data:image/svg+xml;base64,{image})"
-    }
+    (folder / PICTURE).write_bytes(_picture(_conversation(tokenizer, Pair(folder / "train"), path, number)).encode())
 
 
-def picture(spans: Spans) -> str:
+def preview(_job: Job[SftPack], asset: Asset) -> dict[str, str]:
+    image = base64.b64encode((asset.folder / PICTURE).read_bytes()).decode()
+    return {"masked_conversation": f"Trained tokens are green.\n\n![A conversation](data:image/svg+xml;base64,{image})"}
+
+
+def _picture(spans: Spans) -> str:
     """An SVG of the text on a grid of characters, with the trained stretches highlighted."""
     lines = list(_lines(spans))
     if len(lines) > MAX_LINES:
@@ -78,31 +79,30 @@ def picture(spans: Spans) -> str:
             width = CELL * sum(map(_columns, text))
             if trained:
                 shapes.append(f'<rect x="{x}" y="{y}" width="{width}" height="{LINE - 2}" fill="#b7ebc6"/>')
-            colour = "#0b3d1c" if trained else "#59636e"
-            shapes.append(
-                f'<text x="{x}" y="{y + LINE - 7}" textLength="{width}" fill="{colour}">{escape(text)}</text>'
-            )
+            style = f'fill="{"#0b3d1c" if trained else "#59636e"}" xml:space="preserve"'
+            shapes.append(f'<text x="{x}" y="{y + LINE - 7}" textLength="{width}" {style}>{escape(text)}</text>')
             x += width
     size = f'width="{COLUMNS * CELL + 2 * MARGIN}" height="{len(lines) * LINE + 2 * MARGIN}"'
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="monospace" font-size="13" xml:space="preserve">'
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="monospace" font-size="13">'
         f'<rect {size} rx="6" fill="#fff"/>{"".join(shapes)}</svg>'
     )
 
 
-def _conversation(tokenizer: TokenizerInfo, pair: Pair, documents: Path, number: int) -> tuple[str, Spans]:
+def _conversation(tokenizer: TokenizerInfo, pair: Pair, documents: Path, number: int) -> Spans:
     document = read_document(documents, number)
     part = slice(document["start"], document["start"] + document["length"])
-    spans = decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
-    return f"{document['source']}: {document['file']} row {document['row']}", spans
+    spans = _decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
+    return [(f"── {document['source']}: {document['file']} row {document['row']} ──\n", False), *spans]
 
 
-def decoded_spans(tokenizer: TokenizerInfo, ids: Array, mask: Array) -> Spans:
+def _decoded_spans(tokenizer: TokenizerInfo, ids: Array, mask: Array) -> Spans:
+    decode = partial(tools_of(tokenizer, fast=False).encoder.tokenizer.decode, skip_special_tokens=False)
     spans = []
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]):
         # Some decoders drop the space that a text starts with, so each stretch is decoded after a token of context.
-        context, text = (decode(tokenizer, ids[max(0, start - 1) : end]) for end in (start, stop))
-        text = text.removeprefix(context) if text.startswith(context) else decode(tokenizer, ids[start:stop])
+        context, text = (decode(ids[max(0, start - 1) : end].tolist()) for end in (start, stop))
+        text = text.removeprefix(context) if text.startswith(context) else decode(ids[start:stop].tolist())
         spans.append((text, bool(mask[start])))
     return spans
 

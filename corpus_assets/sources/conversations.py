@@ -28,10 +28,9 @@ def to_conversation(row: Mapping[str, Any]) -> Conversation | None:
     messages = _messages(row["messages"]) if "messages" in row else _exchange(row)
     if not any(message["content"].strip() or "tool_calls" in message for message in messages):
         return None
-    if (system := _text(row.get("system"), "system")) and messages[0]["role"] != "system":
+    if "system" in row and (system := _text(row["system"], "system")) and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
-    tools = _decoded(row.get("tools") or [], "tools")
-    if not tools:
+    if not row.get("tools") or not (tools := _decoded(row["tools"], "tools")):
         return {"messages": messages}
     tools = [_decoded(tool, "tools") for tool in (tools if isinstance(tools, list) else [tools])]
     if not all(isinstance(tool, dict) for tool in tools):
@@ -76,7 +75,7 @@ def _is_turns(value: object) -> bool:
 
 
 def _messages(value: object) -> list[Message]:
-    turns = _decoded(value or [], "messages")
+    turns = value if type(value) is list else _decoded(value or [], "messages")
     if not isinstance(turns, list):
         raise BadRow("the conversation is not a list of messages")
     return [_message(turn) for turn in turns]

@@ -136,7 +136,8 @@ class ChatEncoder:
 
     @cached_property
     def _real_ids(self) -> Array:
-        aliases = [self.alias_tokenizer.token_to_id(self._aliases[number]) for number in range(len(self._specials))]
+        added = {token.content: id for id, token in self.alias_tokenizer.get_added_tokens_decoder().items()}
+        aliases = [added[self._aliases[number]] for number in range(len(self._specials))]
         ids = np.arange(max(self.info.vocab_size, *aliases) + 1, dtype=np.uint32)
         ids[aliases] = [token.id for token in self._specials]
         return ids

@@ -6,11 +6,12 @@ import json
 from datetime import datetime
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from corpus_assets.core.errors import CorpusError
@@ -19,6 +20,7 @@ from corpus_assets.sources.conversations import BadRow, Conversation, Message
 PINNED_DATE = datetime(2025, 1, 1)  # what a template that prints today's date prints
 _OPEN, _CLOSE = "generation_tag_opens", "generation_tag_closes"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_ATTRIBUTES = frozenset(("first", "last", "index", "index0"))
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {"a": "b"}}}
 _CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 
@@ -42,11 +44,21 @@ class _GenerationTags(Extension):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
+    _verdicts: ClassVar[dict[tuple[type, str], bool]] = {}
+
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """Jinja reaches `message.role` by way of an AttributeError. This gives the same without one."""
+        """What Jinja's own gives, with short cuts for `message.role` and `loop.first`."""
         if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        if type(obj) is LoopContext and attribute in _LOOP_ATTRIBUTES:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's verdict depends on the type and the name alone, and takes a dozen `isinstance` calls."""
+        if (key := (type(obj), attr)) not in self._verdicts:
+            self._verdicts[key] = super().is_safe_attribute(obj, attr, value)
+        return self._verdicts[key]
 
 
 def _refuse(message: str) -> NoReturn:

@@ -158,7 +158,7 @@ def test_overlong_and_targetless_rows(project):
     rows = [chat(U("a"), A("b")), chat(U("c"), A(long)), chat(U(long), A("d")), chat(U("e")), chat(U("a"), A("b"))]
     outcome = sft_project(project, rows, sequence_length=64).build()["sft"]
     assert reasons(project) == {1: "overlong", 2: "overlong", 3: "no_target", 4: "duplicate"}
-    assert "2 conversations were dropped" in warnings_of(outcome)["conversations_fit"]
+    assert "over 64 tokens: 2 dropped." in warnings_of(outcome)["conversations_fit"]
     project.edit("sft", overlong="truncate")
     outcome = project.build()["sft"]
     assert reasons(project) == {2: "no_target", 3: "no_target", 4: "duplicate"}

@@ -105,6 +105,32 @@ def test_turns_in_any_order():
     assert trained(masker_of("qwen3_6"), S("s"), A("a"), U("b"), A("c"))[0] == f"a{END}"
 
 
+def test_several_turns_of_which_nothing_is_printed():
+    turns = [U("a"), *[A("", tool_calls=[call()]), T("b")] * 3, A("c")]
+    assert trained(masker_of("phi4"), *turns) == [f"c{END}"]
+
+
+def test_a_template_that_finds_the_last_user_turn_by_equality():
+    assert trained(masker_of("mistral_nemo"), *[U("ok"), A("ok")] * 3, tools=TOOLS) == ["ok</s>"] * 3
+
+
+def test_calls_that_share_an_id():
+    rounds = [[A("", tool_calls=[call(name)]), T("b", tool_call_id="call00001")] for name in ("one", "two")]
+    first, second = trained(masker_of("muse_glimmer"), U("a"), *rounds[0], *rounds[1])
+    assert (first[:8], second[:8], second[-7:]) == (" to=one<", " to=two<", "<|eot|>")
+
+
+def test_a_template_that_adds_to_the_last_question():
+    addition = "{{ ' Think.' if m == messages | selectattr('role', '==', 'user') | list | last }}"
+    masker = masker_for(CHATML.replace("{{ m.content }}", "{{ m.content }}" + addition))
+    assert trained(masker, U("a"), A("b"), U("c"), A("d")) == [f"b{END}", f"d{END}"]
+
+
+def test_a_name_in_the_header():
+    masker = masker_for(CHATML.replace("{{ m.role }}", "{{ m.role }}{{ ' ' ~ m.name if m.name }}"))
+    assert trained(masker, U("a"), A("b", name="Ada")) == [f"b{END}"]
+
+
 def test_text_printed_after_the_results_of_its_own_calls():
     turns = [U("a"), A("b", tool_calls=[call()]), T("sunny", tool_call_id="call00001")]
     assert trained(masker_of("gemma4"), *turns) == [
@@ -158,15 +184,15 @@ def test_long_conversations_take_renders_of_bounded_size():
 
 
 NOISE = ["", " ", "\n", "assistant", "user", "<think>", "</think>", END, "<|user|>", "[/INST]", '"', "é", "{}", "</s>"]
-ROUNDS = st.lists(st.tuples(*[st.sampled_from(NOISE)] * 4, st.sampled_from("ppprwt")), min_size=1, max_size=4)
+ROUNDS = st.lists(st.tuples(*[st.sampled_from(NOISE)] * 4, st.sampled_from("ppprwtT")), min_size=1, max_size=4)
 
 
 def assert_right_or_refused(name, system, rounds):
     turns = [S("NOT")] * system
     for before_user, after_user, before, after, kind in rounds:
         turns.append(U(f"{before_user}NOT{after_user}"))
-        if kind == "t":
-            turns += [A(before and "YES", tool_calls=[call(city=f"YES{after}")]), T("NOT", tool_call_id="call00001")]
+        calling = A(before and "YES", tool_calls=[call(city=f"YES{after}")])
+        turns += [calling, T(after_user and "NOT", tool_call_id="call00001")] * {"t": 1, "T": 2}.get(kind, 0)
         more = {"r": {"reasoning_content": "YES"}, "w": {"weight": 0}}.get(kind, {})
         turns.append(A(before + ("NOT" if kind == "w" else "YES") + after, **more))
     try:
