@@ -30,7 +30,7 @@ BLOCK_TOKENS = 2_000_000
 
 def build(job: Job[SftPack], folder: Path) -> Stats:
     settings, tokenizer = job.settings, tokenizer_of(job)
-    account = offered_rows(job)
+    account, inputs = offered_rows(job)
     rows = account.rows
     drop_duplicates_and_leaks(account)
     positions = np.flatnonzero(account.kept)
@@ -40,7 +40,9 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
     truncated = _fit(settings, account, positions, records)
     kept, flags = account.kept[positions], records.table["flags"]
     lost = _losses(rows, positions, flags)
-    if not np.any(kept & (rows.table["split"][positions] == TRAIN)):
+    training = kept & (rows.table["split"][positions] == TRAIN)
+    by_source = np.bincount(inputs[positions[training]], records.table["length"][training], len(settings.sources))
+    if not training.any():
         raise CorpusError(_nothing_left(settings, account, lost, longest))
 
     splits = {}
@@ -70,6 +72,7 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
             "rows_without_terminator": int(np.count_nonzero(flags[kept] & UNTERMINATED)),
             "rows_with_lost_bytes": int(np.count_nonzero(flags[kept] & LOST_BYTES)),
             "left_out_by_template": lost,
+            "source_tokens": dict(zip(settings.sources, map(int, by_source), strict=True)),
         }
     )
 

@@ -84,7 +84,7 @@ def conversations_have_targets(_job: Job[SftPack], asset: Asset) -> str:
 @check()
 def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
     """No conversation or first user turn is in two splits, and none that any source holds out is trained on."""
-    rows = offered_rows(job).rows
+    rows = offered_rows(job)[0].rows
     return require_disjoint(rows, indexed_positions(rows, asset))
 
 

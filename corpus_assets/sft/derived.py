@@ -156,9 +156,12 @@ class Deriver:
     def _end(self, messages: list[Message], own: list[int]) -> tuple[int, bool]:
         endings, text = self._endings, self._text
         try:
-            _, found, closing = self._render(messages).partition(MARKS[own[-1]])
+            excerpt = self._render(messages)
         except BadRow as error:
             raise CannotMask(f"it refuses a conversation that ends with one of its replies ({error})") from error
+        if messages[-2]["role"] == "tool" and (result := MARKS.pattern.search(messages[-2]["content"])):
+            excerpt = excerpt.split(result[0], 1)[-1]  # its header has this call's name if the calls share an id
+        _, found, closing = excerpt.partition(MARKS[own[-1]])
         body = closing.removesuffix(endings.after_last)
         at = self._marked.first[own[-1]] + MARKS.WIDTH
         if not found or not text.startswith(body.rstrip(), at):

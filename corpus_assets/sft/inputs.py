@@ -26,12 +26,14 @@ def tokenizer_of(job: Job[SftPack]) -> TokenizerInfo:
     return read_info(job.input(job.settings.tokenizer).folder)
 
 
-def offered_rows(job: Job[SftPack]) -> Account:
-    """The rows of all sources, with the rollouts that are not to be trained on already dropped."""
+def offered_rows(job: Job[SftPack]) -> tuple[Account, Array]:
+    """The rows of all sources, unwanted rollouts already dropped, and for each the position of its source."""
     names, min_reward = job.settings.sources, job.settings.min_reward
     tables = [name for name in names if job.input(name).manifest.kind == "rollout_tables"]
-    others = [name for name in names if name not in tables]
-    rows = input_rows(job, others)[0] if others else Rows([], np.empty(0, ROW), np.empty(0, ROW), {})
+    rows, inputs = Rows([], np.empty(0, ROW), np.empty(0, ROW), {}), np.empty(0, np.uint16)
+    if others := [name for name in names if name not in tables]:
+        rows, inputs = input_rows(job, others)
+        inputs = np.array([names.index(name) for name in others], np.uint16)[inputs]
     drops = []
     for name in tables:
         assert min_reward is not None  # the recipe is refused without it
@@ -39,10 +41,11 @@ def offered_rows(job: Job[SftPack]) -> Account:
         drops += [(len(rows) + positions, reason) for reason, positions in dropped.items()]
         samples.table["file"] += len(rows.files)
         rows = replace(rows, files=rows.files + samples.files, table=np.concatenate([rows.table, samples.table]))
+        inputs = np.append(inputs, np.full(len(samples), names.index(name), np.uint16))
     account = Account(rows)
     for positions, reason in drops:
         account.drop(positions, reason)
-    return account
+    return account, inputs
 
 
 def from_rollouts(rows: Rows, positions: Array) -> Array:

@@ -98,7 +98,7 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
     """Sampled rollouts have the tokens and the loss mask that their dump has."""
     if job.settings.min_reward is None:
         return "The pack has no rollouts."
-    rows = offered_rows(job).rows
+    rows = offered_rows(job)[0].rows
     by_split = indexed_positions(rows, asset)
     positions = np.concatenate(by_split)
     positions = positions[from_rollouts(rows, positions)]
@@ -119,7 +119,7 @@ def _load_with_transformers(folder: Path) -> Any:
 
 
 def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
-    rows = offered_rows(job).rows
+    rows = offered_rows(job)[0].rows
     by_split = indexed_positions(rows, asset)
     indexed = np.concatenate(by_split)
     positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed)

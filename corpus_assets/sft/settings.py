@@ -39,5 +39,7 @@ class SftPack(Settings):
             yield "min_reward", f"is required, as {rollouts[0]} holds rollouts; set the least reward to train on"
         if not rollouts and self.min_reward is not None and all(name in kinds for name in self.sources):
             yield "min_reward", "applies to `rollout_tables` alone, and none is in `sources`; remove it"
+        if repeated := [name for name in self.sources if self.sources.count(name) > 1]:
+            yield "sources", f"names {repeated[0]} twice; remove one"
         if not 2 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:
             yield "sequence_length", f"should be from 2 to {MAX_SEQUENCE_LENGTH:,}"

@@ -148,6 +148,7 @@ def test_records_and_padding_when_pad_is_eos(project):
     assert sorted(mask.tolist()) == [[0, 0, 1, 1] * 2 + [0] * 9] + [[0, 0, 1, 1] * 4 + [0]] * 2
     assert set(ids[:, 3]) == set(ids[:, 16]) == {built_tokenizer(project).token_to_id("</s>")}
     assert (stats["tokens"], stats["trained_share"], stats["packing_efficiency"]) == (40, 0.5, round(40 / 51, 6))
+    assert stats["source_tokens"] == {"chat": 40}
     project.edit("sft", packing="none")
     outcome = project.build()["sft"]
     assert (outcome.stats["records"], outcome.work["bytes_tokenized"]) == (10, 0)
