@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
@@ -39,9 +40,13 @@ def _unwritable(home: Path, cause: object) -> str:
 
 
 def materialize(engine: Engine, names: list[str], ready: Callable[[], None]) -> None:
-    """Run the named entries and the report as one Dagster run. What became of each is in `engine.outcomes`."""
+    """Run the named entries, which include their inputs, and the report as one Dagster run.
+
+    What became of each is in `engine.outcomes`.
+    """
     selection = dg.AssetSelection.assets(*names, REPORT)
-    definitions = dg.Definitions(assets_for(engine.recipe, engine), jobs=[dg.define_asset_job(BUILD_JOB, selection)])
+    wanted = replace(engine.recipe, assets={name: engine.recipe.assets[name] for name in names})
+    definitions = dg.Definitions(assets_for(wanted, engine), jobs=[dg.define_asset_job(BUILD_JOB, selection)])
     job = definitions.resolve_job_def(BUILD_JOB)
     with open_instance(engine.recipe) as instance:
         ready()

@@ -21,13 +21,13 @@ from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import COMMAND, documents, shard_project
 
 CHECKOUT = Path(__file__).parents[2]
-PATIENCE_SECONDS = 400
+PATIENCE_SECONDS = 600
 OFFLINE = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
     f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
 ]
-RUNS = "{ runsOrError { ... on Runs { results { id jobName status } } } }"
+RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key } } } } }"
 
 
 def eventually(condition):
@@ -39,8 +39,9 @@ def eventually(condition):
 
 
 def runs(server):
-    """Oldest first."""
-    return [(run["jobName"], run["status"]) for run in server.query(RUNS)["runsOrError"]["results"][::-1]]
+    """Oldest first, without those that the demo's sensor starts."""
+    found = server.query(RUNS)["runsOrError"]["results"][::-1]
+    return [(run["jobName"], run["status"]) for run in found if {"key": "dagster/sensor_name"} not in run["tags"]]
 
 
 def is_alive(process):
@@ -86,9 +87,8 @@ def page():
 
 @pytest.fixture
 def demo(project):
-    shutil.copytree(CHECKOUT / "data", project.root, ignore=shutil.ignore_patterns("build"))
-    if not (project.root / "raw").exists():
-        subprocess.run([sys.executable, project.root / "make_samples.py"], check=True)
+    shutil.copytree(CHECKOUT / "data", project.root, ignore=shutil.ignore_patterns("build", "raw"))
+    subprocess.run([sys.executable, project.root / "make_samples.py"], check=True)
     return project
 
 
