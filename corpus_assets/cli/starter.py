@@ -13,6 +13,10 @@ from corpus_assets.cli.findings import Finding
 from corpus_assets.core.checks import some
 from corpus_assets.core.markdown import printable
 
+HEADER = (
+    "# Paths are relative to this file. Each source holds out 0.5% of its rows for validation and 0.5% for test;",
+    "# give it `split_by: <column>` to keep related rows in one split.",
+)
 RESERVED = ("report", "bpe", "shards", "sft")
 TEXT_BYTES_PER_ENTRY = 200  # with less text than this for each entry, a vocabulary is left unfilled
 BYTES_PER_TOKEN = 3
@@ -32,7 +36,7 @@ def name_sources(findings: list[Finding]) -> dict[str, Finding]:
 def recipe_text(sources: dict[str, Finding], output: str) -> str:
     documents = [name for name, finding in sources.items() if not finding.conversations]
     chats = [name for name, finding in sources.items() if finding.conversations]
-    lines = ["# Paths are relative to this file.", _line("output", output, indent=0), "", "assets:"]
+    lines = [*HEADER, _line("output", output, indent=0), "", "assets:"]
     for group in (documents, chats):
         untrained = not any(sources[name].training_rows for name in group)
         for name in group:
@@ -61,9 +65,8 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
 
 def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]:
     shape = finding.guess.shape
-    yield _line(
-        name, None, f"{'conversations' if finding.conversations else 'documents'} from {some(list(shape.values()))}", 2
-    )
+    shape_name = "conversations" if finding.conversations else "documents"
+    yield _line(name, None, f"{shape_name}; columns read: {', '.join(shape.values())}", indent=2)
     for key, value in finding.settings.items():
         yield _line(key, value, f"a guess: {finding.guess.reason}" * (key == next(iter(shape))))
     if finding.exclude:
@@ -77,8 +80,6 @@ def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]
         yield _line("split", "train", "every row would be held out otherwise; remove this once you add training data")
     elif finding.held_out:
         yield f"    {_comment(f'Held out, going by the name: {some(finding.held_out)}.')}"
-    else:
-        yield "    # 0.5% each is held out for validation and test. `split_by: <column>` keeps related rows together."
 
 
 def _line(key: str, value: object, comment: str = "", indent: int = 4) -> str:

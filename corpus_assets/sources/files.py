@@ -123,14 +123,15 @@ def _object_handle(job: Job[Any], url: str, sha256: str) -> Handle:
 
 
 def _hash_objects(job: Job[Any], handles: list[Handle]) -> list[str]:
-    hashes = {handle: job.digests.recall(f"{handle.path} at {handle.bytes}:{handle.stamp}") or "" for handle in handles}
-    if unknown := [handle for handle, sha256 in hashes.items() if not sha256]:
+    keys = {handle: f"{handle.path} at {handle.bytes}:{handle.stamp}" for handle in handles}
+    if unknown := [handle for handle, key in keys.items() if not job.digests.recall(key)]:
         costs = [handle.bytes + REQUEST_COST for handle in unknown]
-        hashes.update(zip(unknown, job.workers.map(_download_hash, unknown, label="hashing", costs=costs), strict=True))
-    for handle, sha256 in hashes.items():
-        job.digests.remember(f"{handle.path} at {handle.bytes}:{handle.stamp}", sha256)
+        for number, sha256 in job.workers.each(_download_hash, unknown, label="hashing", costs=costs):
+            job.digests.remember(keys[unknown[number]], sha256)  # at once, so that a later failure does not lose it
+    hashes = [job.digests.recall(keys[handle]) or "" for handle in handles]
+    for handle, sha256 in zip(handles, hashes, strict=True):
         job.digests.remember(f"{handle.path} with {sha256}", f"{handle.bytes}:{handle.stamp}")
-    return list(hashes.values())
+    return hashes
 
 
 def _download_hash(handle: Handle) -> str:

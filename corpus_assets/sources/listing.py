@@ -19,7 +19,8 @@ from corpus_assets.sources.remote import Version, is_url, list_objects
 from corpus_assets.sources.settings import Source
 
 _ABOUT_THE_DATA = re.compile(
-    r"(readme|licen[cs]e|copying|notice|changelog|citation|\w*sums?|requirements)([-_.].*)?", re.IGNORECASE
+    r"(readme|licen[cs]e|copying|notice|changelog|citation|(check|md5|sha\d*)sums?|requirements)([-_.].*)?",
+    re.IGNORECASE,
 )
 _DATASETS_RECORDS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _DATASETS_SHARD = re.compile(r"data-\d+-of-(\d+)\.arrow")

@@ -213,13 +213,13 @@ def column_values(block: Block, name: str) -> list[Any]:
     column = block.columns[name]
     if isinstance(column, list):
         return column
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return python_values(column)
     values: list[Any] = [None] * len(column)
     for position in range(len(column)):
         try:
             [values[position]] = python_values(column.slice(position, 1))
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             block.problems.setdefault(
                 position, "the text is not UTF-8" if isinstance(error, UnicodeError) else str(error)
             )

@@ -60,8 +60,7 @@ def survey(settings: Source, file: tuple[Handle, str]) -> Survey:
         settings = settings.model_copy(update={"text": "text"})
     columns, layout = _columns(format_name, source, settings)
     ranges = reader_of(format_name).ranges(replace(source, dialect=layout.dialect)) if layout else [(0, 0)]
-    if handle.remote:
-        handle.require_unchanged()  # a local file is checked each time that it is opened
+    handle.require_unchanged()
     dialect = layout.dialect if layout else None
     return Content(sha256, format_name, source.compression, settings.encoding, columns, dialect), ranges
 

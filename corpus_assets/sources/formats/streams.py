@@ -24,7 +24,15 @@ else:
     from backports import zstd
 
 _STEP_BYTES = 1 << 20
-_DAMAGE = (UnicodeError, EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError, pa.ArrowException)
+_DAMAGE: tuple[type[Exception], ...] = (
+    UnicodeError,
+    EOFError,
+    OSError,
+    isal_zlib.error,
+    lzma.LZMAError,
+    zstd.ZstdError,
+    pa.ArrowException,
+)
 
 
 class File(Protocol):
