@@ -138,7 +138,8 @@ class TokenDataset:
         ids, mask = self._records.get().read(records)
         # One block: glibc would hand two back to the system after every step, and fault them in again.
         block = np.empty((3 if with_positions else 2, *ids.shape), np.int64)
-        block[0] = labels = ids.astype(np.int32 if ids.itemsize < 4 else np.int64)
+        labels: Array = ids.astype(np.int32 if ids.itemsize < 4 else np.int64)
+        block[0] = labels
         # Arithmetic runs in vector registers, where `np.where` would branch on every token.
         labels -= NO_LOSS
         labels *= mask.view(np.uint8)
