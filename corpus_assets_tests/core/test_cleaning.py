@@ -38,12 +38,13 @@ def test_only_the_cache_of_replaced_files_goes(project):
 
 
 def test_an_interrupted_build_keeps_its_work(project, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+    def interrupt(label, *_):
+        if label == "writing":  # the shards, once all is tokenized
+            raise KeyboardInterrupt
 
     shard_project(project)
     with monkeypatch.context() as patch:
-        patch.setattr("corpus_assets.shards.build.write_documents", interrupt)
+        patch.setattr(project, "progress", interrupt)
         with pytest.raises(KeyboardInterrupt):
             project.build()
     project.write(f"build/.cache/tokens/.{'a' * 32}.partial", "half")
