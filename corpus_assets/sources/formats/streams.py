@@ -24,7 +24,7 @@ else:
     from backports import zstd
 
 _STEP_BYTES = 1 << 20
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (
     UnicodeError,
     EOFError,
     OSError,
