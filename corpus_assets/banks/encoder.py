@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import platform
 import threading
 from collections.abc import Sequence
@@ -158,6 +159,10 @@ def _multiply_with_onednn(model: Any) -> None:
         return
     if model.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return
+    # oneDNN and torch each keep the kernels of 1,024 shapes, which takes hundreds of MB. Batches go by length,
+    # so old shapes do not come back. Both read this at their first product.
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, "64")
     small = model.num_parameters() <= SMALL_MODEL_PARAMETERS
     for module in model.modules():
         if type(module) is Conv1D:  # GPT-2's linear layer, with its weight transposed
