@@ -22,6 +22,7 @@ from corpus_assets.kinds import KINDS
 Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_RECIPE_BYTES = 4_000_000
+NO_BREAK_SPACE = "\xa0"
 
 
 def _workers(value: object) -> int | str:
@@ -110,10 +111,10 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             where = f":{mark.line + 1}:{mark.column + 1}" if mark else ""
-            raise RecipeError(
-                f"{self.path}{where}: not valid YAML: {error.problem}. "
-                "Indent with spaces, close every bracket, and quote values that start with * or hold a colon."
-            ) from error
+            fix = "Indent with spaces, close every bracket, and quote values that start with * or hold a colon."
+            if NO_BREAK_SPACE.encode() in self.path.read_bytes():
+                fix = "The file has non-breaking spaces, as text copied from a page may; type plain ones."
+            raise RecipeError(f"{self.path}{where}: not valid YAML: {error.problem}. {fix}") from error
         except (yaml.YAMLError, ValueError, RecursionError) as error:
             reason = str(error).splitlines()[0]
             raise RecipeError(f"{self.path}: not valid YAML: {reason}. Save it as plain UTF-8 text.") from error
@@ -149,6 +150,8 @@ class _Reader:
                     text = "this key is required; add it"
                 elif error["type"] == "value_error":
                     text = str(error["ctx"]["error"])
+                elif error["input"] is None:
+                    text = "has no value; give one, or remove the key"
                 else:
                     text = f"{error['msg'].removeprefix('Input ')}, but is {reprlib.repr(error['input'])}"
                     text += "; put it in quotes" * (error["type"] == "string_type")

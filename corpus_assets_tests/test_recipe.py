@@ -52,6 +52,8 @@ assets:
         (GOOD + "  ../up: {kind: source, files: raw}", "letters, digits and underscores"),
         (GOOD + "  other: raw", "needs a `kind`"),
         (GOOD + "  a: {kind: near_dedup, sources: b}\n  b: {kind: near_dedup, sources: a}", "is its own input"),
+        (GOOD + "output:", "has no value"),
+        ("seed:\xa01\n" + GOOD, "non-breaking spaces"),
         (GOOD + "workers: 0", "a number from 1"),
         (GOOD + "seed: yes", "valid integer"),
         (GOOD + "schedule: daily", "cron line"),
