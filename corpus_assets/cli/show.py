@@ -24,9 +24,8 @@ def run_show(recipe: Recipe, name: str, split: str, index: int) -> None:
     shown = show(*Engine(recipe, Terminal()).as_published(name), split, index)
     console = Console(soft_wrap=True)
     facts = "  ".join(f"{key} {printable(value)}" for key, value in shown.facts.items())
-    console.print(
-        Text(f"{name} {split} record {index}  {facts}\nTrained tokens are {OPEN}in brackets{CLOSE}.\n", "dim")
-    )
+    legend = f"Trained tokens are {OPEN}in brackets{CLOSE}.\n" if any(trained for _, trained in shown.spans) else ""
+    console.print(Text(f"{name} {split} record {index}  {facts}\n{legend}", "dim"))
     text = Text()
     for span, trained in shown.spans:
         text.append(f"{OPEN}{printable(span)}{CLOSE}" if trained else printable(span), "green" if trained else "")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -14,12 +13,10 @@ from tokenizers import Tokenizer
 
 from corpus_assets.core.arrays import Array, string_buffers, to_arrow
 from corpus_assets.tokenizer.encoded import Encoded
+from corpus_assets.tokenizer.fast import FastEngine
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.reference import TooLong, load_reference, reference_ids
 from corpus_assets.tokenizer.support import Unsupported, plan_for
-
-if TYPE_CHECKING:
-    from corpus_assets.tokenizer.fast import FastEngine
 
 
 class AddedToken(msgspec.Struct):
@@ -64,8 +61,6 @@ class Encoder:
     def _new_fast(self) -> FastEngine | None:
         if not self._may_be_fast:
             return None
-        from corpus_assets.tokenizer.fast import FastEngine  # awkward takes 0.2 s to import
-
         try:
             return FastEngine(plan_for(self.tokenizer_json, match_special=self._match_special))
         except Unsupported:

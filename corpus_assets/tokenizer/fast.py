@@ -6,14 +6,13 @@ import unicodedata
 from functools import cached_property
 from typing import Any
 
-import awkward as ak
 import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 from gigatoken.gigatoken_rs import load_hf_json
 
-from corpus_assets.core.arrays import Array, owners, string_buffers, strings, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_arrow, to_numpy
 from corpus_assets.tokenizer.encoded import Encoded
 from corpus_assets.tokenizer.probe import DIFFERS, NUMERIC, Probe, non_ascii
 from corpus_assets.tokenizer.support import Plan, Unsupported
@@ -21,6 +20,7 @@ from corpus_assets.tokenizer.support import Plan, Unsupported
 # gigatoken's word cache has no limit, and making a new tokenizer takes a tenth of a second.
 CACHE_GROWTH_LIMIT = 200_000_000
 MEMORY_CHECK_BYTES = 4_000_000
+FEW_TEXTS = 16  # encoded one by one, which is quicker than wrapping them as an awkward array
 
 
 class FastEngine:
@@ -48,17 +48,20 @@ class FastEngine:
         offsets, data = string_buffers(texts)
         numerics = self._inspect(offsets, data, doubtful)
         cuts = _digit_cuts(offsets, data, numerics) if self._plan.digits_apart else offsets
-        layout = self._backend.encode_batch(_awkward_strings(cuts, data), parallel=False).layout
-        id_offsets = np.asarray(layout.offsets)
-        encoded = Encoded(
-            np.asarray(layout.content.data),
-            id_offsets if cuts is offsets else id_offsets[np.searchsorted(cuts, offsets)],
-        )
+        encoded = self._encode_ranges(cuts, data)
+        if cuts is not offsets:
+            encoded = Encoded(encoded.ids, encoded.offsets[np.searchsorted(cuts, offsets)])
         placeholder = self._plan.first_placeholder
         if placeholder is not None and encoded.ids.max(initial=0) >= placeholder:
             lossy[encoded.rows_at(np.flatnonzero(encoded.ids >= placeholder))] = True
         self._limit_memory(len(data))
         return encoded, doubtful | lossy, lossy
+
+    def _encode_ranges(self, offsets: Array, data: Array) -> Encoded:
+        if len(offsets) <= FEW_TEXTS:
+            return Encoded.of([self._backend.encode(bytes(text)) for text in slices(offsets, data)])
+        layout = self._backend.encode_batch(_awkward_strings(offsets, data), parallel=False).layout
+        return Encoded(np.asarray(layout.content.data), np.asarray(layout.offsets))
 
     def _inspect(self, offsets: Array, data: Array, doubtful: Array) -> Array:
         """Mark rows with a character that the engines disagree on. Returns the ends of numerals outside ASCII."""
@@ -113,6 +116,8 @@ def _digit_cuts(offsets: Array, data: Array, numerics: Array) -> Array:
 
 
 def _awkward_strings(offsets: Array, data: Array) -> Any:
+    import awkward as ak  # 0.2 s, which a small build need not pay
+
     characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
     return ak.Array(
         ak.contents.ListOffsetArray(ak.index.Index64(offsets), characters, parameters={"__array__": "string"})
