@@ -64,7 +64,9 @@ def rollout_rows(
     dropped = {reasons[code]: positions[members] for code, members in groups(to_numpy(unfit.indices))}
     reward = np.where(np.isnan(samples["raw_reward"]), samples["reward"], samples["raw_reward"])
     dropped["no_reward"] = np.flatnonzero(fit & np.isnan(reward))
-    dropped["low_reward"] = np.flatnonzero(fit & (reward < min_reward))
+    with np.errstate(over="ignore"):
+        rounded = np.float32(min_reward)  # a train side that keeps rewards in float32 makes 0.7 into 0.69999999
+    dropped["low_reward"] = np.flatnonzero(fit & (reward < min_reward) & (reward != rounded))
     for positions in dropped.values():
         table["split"][positions] = TRAIN
         table["text_hash"][positions] = scrambled(positions, xxhash.xxh32_intdigest(name.encode()))

@@ -206,3 +206,11 @@ def test_a_pack_outlives_its_dump(project, dump, tokenizer):
     project.build()
     shutil.rmtree(dump)
     assert project.verify("best").status == "passed"
+
+
+def test_a_reward_that_was_rounded_to_float32_still_reaches_its_own_value(project, dump, tokenizer):
+    rewards = [0.7, float(np.float32(0.7)), 0.6999999]
+    write_step(dump, 0, [said(tokenizer, index, reward=reward) for index, reward in enumerate(rewards)])
+    project.edit("best", min_reward=0.7)
+    project.build()
+    assert dropped(project) == {("dump/rollout_data/0.pt", 2): "low_reward"}
