@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.cache import Cache, cache_key
@@ -20,7 +21,9 @@ from corpus_assets.rollouts.loading import well_formed
 from corpus_assets.rollouts.plots import preview
 from corpus_assets.rollouts.settings import RolloutTables
 from corpus_assets.rollouts.tables import group_rows, step_row, summary_rows
+from corpus_assets.sources.account import Account
 from corpus_assets.sources.files import Handle, handles_for
+from corpus_assets.sources.format import ROW, Rows
 
 VERSION = 1
 TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
@@ -77,6 +80,7 @@ def build(job: Job[RolloutTables], folder: Path) -> Stats:
     ]
     tokenizer = {spelled[name]: job.outside[name] for name in TOKENIZER_FILES if name in job.outside}
     write_dump(folder, Dump(files, tokenizer, job.settings.validation, job.settings.test))
+    Account(Rows([], np.empty(0, ROW), np.empty(0, ROW), {})).write(folder)  # no sample is ever dropped
     rows, eval_steps = sum(file.samples for file in files), sum(task.files.step.evaluation for task in tasks)
     return {
         "rows_read": rows,

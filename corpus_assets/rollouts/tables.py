@@ -14,17 +14,6 @@ from corpus_assets.rollouts.join import JoinedStep, TrainRow
 from corpus_assets.rollouts.samples import Sample, Status, numeric_reward, weight_versions
 
 ZERO_STD = 1e-12
-# The summary columns that groups and steps are made from.
-AGGREGATED = (
-    "group_index",
-    "reward",
-    "raw_reward",
-    "response_length",
-    "truncated",
-    "mean_abs_lp_diff",
-    "mean_entropy",
-    "mixed_version",
-)
 
 
 def summary_rows(step: JoinedStep) -> list[Row]:

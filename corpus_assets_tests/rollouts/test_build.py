@@ -34,6 +34,7 @@ def test_the_tables_are_the_readers_and_the_dump_is_left_alone(project):
     outcome = project.build()["rl"]
     assert not warnings(outcome)
     assert [outcome.stats[key] for key in ("rows_kept", "steps", "eval_steps")] == [32, 3, 1]
+    assert project.table("rl/dropped.parquet") == []
     for name, frame in (("samples", reader.summary), ("groups", reader.groups)):
         table = pd.read_parquet(project.output / f"rl/{name}.parquet").set_index(["rollout_id", "evaluation"])
         assert table.index.unique().tolist() == [(0, False), (1, False), (10, False), (1, True)]
