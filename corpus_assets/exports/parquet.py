@@ -17,9 +17,9 @@ from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import GROUP_TOKENS, Run
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, require_int32, require_same
+from corpus_assets.sft.format import NO_LOSS
 
 FILE_TOKENS = 64_000_000
-NO_LOSS = -100
 
 Part = tuple[Run, Path]
 

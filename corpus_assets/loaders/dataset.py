@@ -11,14 +11,13 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.loaders.order import BatchSampler, ordinals, shuffled
 from corpus_assets.loaders.pinning import Pinned
+from corpus_assets.sft.format import NO_LOSS
 
 if TYPE_CHECKING:
     import torch
 
 Device: TypeAlias = "torch.device | str | int | None"
 Batch: TypeAlias = "tuple[torch.Tensor, ...]"
-
-NO_LOSS = -100
 
 
 class Records(Protocol):

@@ -15,7 +15,6 @@ from corpus_assets.loaders.dataset import TokenDataset
 from corpus_assets.loaders.pinning import Pinned, version_of
 from corpus_assets.loaders.windows import Rows, Windows
 from corpus_assets.sft.format import Pair, ids_path, mask_path
-from corpus_assets.shards.format import documents_path
 
 
 class SFTPackedDataset(TokenDataset):
@@ -47,7 +46,7 @@ class _PairWindows(Windows):
         length = pairs[0].sequence_length
         ids = Rows([(pair.ids_path, pair.dtype) for pair in pairs], length)
         self._mask = Rows([(pair.mask_path, np.dtype(np.uint8)) for pair in pairs], length)
-        indexes = [documents_path(prefix.parent, prefix.name) for prefix in prefixes]
+        indexes = [pair.documents for pair in pairs]
         super().__init__(ids, length, list(zip(indexes, ids.offsets.tolist(), strict=False)))
 
     def read(self, records: Array) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from corpus_assets.shards.format import documents_path, dtype_named
 
 SFT_MANIFEST = "sft_manifest.json"
 FOREIGN_DTYPE = np.dtype("<u2")  # of a pair that comes without a manifest
+NO_LOSS = -100  # the label that torch's cross entropy skips
 
 
 class SplitCounts(msgspec.Struct):
@@ -70,8 +71,7 @@ class Pair:
         self.ids_path, self.mask_path = ids_path(prefix), mask_path(prefix)
         manifest = read_manifest(prefix.parent) if (prefix.parent / SFT_MANIFEST).exists() else None
         self.manifest = manifest if manifest and prefix.name in manifest.splits else None
-        documents = documents_path(prefix.parent, prefix.name)
-        self.documents = documents if self.manifest or documents.exists() else None
+        self.documents = documents_path(prefix.parent, prefix.name)  # a pair made elsewhere may lack it
         self.dtype: np.dtype[Any] = dtype_named(self.manifest.dtype) if self.manifest else FOREIGN_DTYPE
         if self.manifest and not self.manifest.splits[prefix.name].records:
             raise CorpusError(f"{prefix} is empty: no conversation fell in that split.")

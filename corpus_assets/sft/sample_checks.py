@@ -21,7 +21,7 @@ from corpus_assets.sft.format import Pair
 from corpus_assets.sft.inputs import from_rollouts, offered_rows, tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
-from corpus_assets.shards.format import documents_path, read_spans
+from corpus_assets.shards.format import read_spans
 from corpus_assets.shards.index_checks import indexed_positions
 from corpus_assets.sources.conversations import BadRow, Conversation
 from corpus_assets.sources.format import SPLITS, Rows
@@ -137,7 +137,8 @@ def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -
     found = {}
     for split, indexed in zip(SPLITS, by_split, strict=True):
         if len(numbers := np.flatnonzero(positions_in(positions, indexed) >= 0)):
-            pair, (starts, lengths) = Pair(asset.folder / split), read_spans(documents_path(asset.folder, split))
+            pair = Pair(asset.folder / split)
+            starts, lengths = read_spans(pair.documents)
             ids, mask = pair.ids().reshape(-1), pair.mask().reshape(-1)
             for number in numbers:
                 part = slice(starts[number], starts[number] + lengths[number])

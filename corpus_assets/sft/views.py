@@ -21,7 +21,7 @@ from corpus_assets.sft.encoding import tools_of
 from corpus_assets.sft.format import Pair
 from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.settings import SftPack
-from corpus_assets.shards.format import documents_path, read_document, read_spans
+from corpus_assets.shards.format import read_document, read_spans
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.tokenizer.format import TokenizerInfo
 
@@ -39,12 +39,11 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
     pair, tokenizer = Pair(asset.folder / split), tokenizer_of(job)
     if not 0 <= index < pair.records:
         raise CorpusError(f"{split} has {pair.records:,} records, from 0; there is no {index}.")
-    size, path = pair.sequence_length, documents_path(asset.folder, split)
-    starts, lengths = read_spans(path)
+    size, (starts, lengths) = pair.sequence_length, read_spans(pair.documents)
     inside = range(*np.searchsorted(starts, [index * size, (index + 1) * size]))
     spans: Spans = []
     for number in inside:
-        spans += [("\n", False)] * bool(spans) + _conversation(tokenizer, pair, path, number)
+        spans += [("\n", False)] * bool(spans) + _conversation(tokenizer, pair, number)
     tokens = int(lengths[inside.start : inside.stop].sum())
     facts = {
         "conversations": len(inside),
@@ -56,9 +55,9 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
 
 
 def write_picture(folder: Path, tokenizer: TokenizerInfo) -> None:
-    path = documents_path(folder, "train")
-    number = int(np.abs(read_spans(path)[1] - PICTURE_TOKENS).argmin())
-    (folder / PICTURE).write_bytes(_picture(_conversation(tokenizer, Pair(folder / "train"), path, number)).encode())
+    pair = Pair(folder / "train")
+    number = int(np.abs(read_spans(pair.documents)[1] - PICTURE_TOKENS).argmin())
+    (folder / PICTURE).write_bytes(_picture(_conversation(tokenizer, pair, number)).encode())
 
 
 def preview(_job: Job[SftPack], asset: Asset) -> dict[str, str]:
@@ -89,8 +88,8 @@ def _picture(spans: Spans) -> str:
     )
 
 
-def _conversation(tokenizer: TokenizerInfo, pair: Pair, documents: Path, number: int) -> Spans:
-    document = read_document(documents, number)
+def _conversation(tokenizer: TokenizerInfo, pair: Pair, number: int) -> Spans:
+    document = read_document(pair.documents, number)
     part = slice(document["start"], document["start"] + document["length"])
     spans = _decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
     return [(f"── {document['source']}: {document['file']} row {document['row']} ──\n", False), *spans]
