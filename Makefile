@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/corpus-assets build data/recipe.yaml
 
 test: demo
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

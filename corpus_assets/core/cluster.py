@@ -81,7 +81,7 @@ class Cluster:
     def explain(self, error: BaseException) -> CorpusError | None:
         from distributed import KilledWorker
         from distributed.client import ClosedClientError
-        from distributed.comm import CommClosedError
+        from distributed.comm.core import CommClosedError
 
         if isinstance(error, KilledWorker):
             return CorpusError(
