@@ -28,7 +28,7 @@ NO_BREAK_SPACE = "\xa0"
 def _workers(value: object) -> int | str:
     if type(value) is int and value > 0:
         return value
-    if isinstance(value, str) and re.fullmatch(r"auto|(tcp|tls)://\S+", value):
+    if isinstance(value, str) and re.fullmatch(r"auto|(tcp|tls)://\S+|[\w.-]+:\d+", value):
         return value
     raise ValueError("use `auto`, a number from 1, or a Dask scheduler's address such as tcp://host:8786")
 
@@ -88,7 +88,7 @@ class _Reader:
         path = Path(os.path.abspath(self.path))
         return Recipe(
             path=path,
-            output=Path(os.path.abspath(path.parent / Path(top.output).expanduser())),
+            output=Path(os.path.abspath(path.parent / os.path.expanduser(top.output))),
             seed=top.seed,
             workers=top.workers,
             schedule=top.schedule,

@@ -97,3 +97,14 @@ assets:
     recipe = load_recipe(project.write("recipe.yaml", text))
     assert list(recipe.assets) == ["2024", "no", "bpe"]
     assert (recipe.assets["no"].files, recipe.assets["no"].test) == (["other"], 0.1)
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_name(project):
+    project.recipe({"output": "~build"}, web={"kind": "source", "files": "~data/a.jsonl"})
+    assert "`files: ~data/a.jsonl` matches no file" in project.error()
+    assert load_recipe(project.path).output == project.root / "~build"
+
+
+@pytest.mark.parametrize("address", ["tcp://127.0.0.1:8786", "127.0.0.1:8786"])
+def test_a_schedulers_address_as_dask_takes_it(project, address):
+    assert load_recipe(project.write("recipe.yaml", f"{GOOD}workers: {address}")).workers == address

@@ -253,5 +253,11 @@ def _explained(outcome: Outcome, status: str) -> Iterator[None]:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = "Free some space and build again" if full else "Mend that and build again"
         outcome.status, outcome.error = status, f"{error}. {advice}; finished work is kept."
+    except MemoryError as error:
+        outcome.status = status
+        outcome.error = (
+            f"Out of memory ({str(error) or 'no size given'}). Check the entry's sizes for a slip, "
+            "or build again with fewer `workers` or more memory; finished work is kept."
+        )
     finally:
         outcome.seconds = round(time.perf_counter() - started, 3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ class Recipe:
 
     def resolve(self, path: str) -> Path:
         """Where a path written in the recipe points."""
-        return self.path.parent / Path(path).expanduser()
+        return self.path.parent / os.path.expanduser(path)  # `Path.expanduser` raises on the typo `~data`
 
     def select(self, names: Iterable[str], *, with_inputs: bool) -> list[str]:
         """These entries (all, if none is named) in build order."""

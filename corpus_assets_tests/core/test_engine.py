@@ -124,3 +124,7 @@ def test_a_second_build_waits_for_the_first(project):
 def test_an_unknown_asset_lists_the_known(project):
     with pytest.raises(CorpusError, match="Choose from: web, bpe, shards"):
         shard_project(project).build("shard")
+
+
+def test_a_size_that_no_memory_holds_is_a_message(project):
+    assert "Out of memory" in shard_project(project, train_tokens=10**18, weights={"web": 1}).error()
