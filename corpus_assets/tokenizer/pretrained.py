@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 from tokenizers import AddedToken
 from tokenizers import Tokenizer as Backend
+from tokenizers.models import Unigram
 
 from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
@@ -48,7 +49,7 @@ def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
         path = _download(name, job.settings.revision)
     folder = _companion_folder(path)
     found = {
-        file: read_json(folder / file)
+        file: _read_config(folder / file)
         for file in _COMPANIONS
         if folder and file.endswith(".json") and (folder / file).exists()
     }
@@ -69,6 +70,12 @@ def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
     context = config.get("model_max_length")
     context = context if isinstance(context, int) and context < 2**31 else None
     return Pretrained(_completed(raw, backend, config, named), named, template, context)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    if not isinstance(config := read_json(path), dict):
+        raise CorpusError(f"{path} does not hold a JSON object. Mend or restore the file.")
+    return config
 
 
 def _companion_folder(path: Path) -> Path | None:
@@ -118,10 +125,8 @@ def _named_tokens(
         number = number[0] if isinstance(number, list) and number else number
         if isinstance(number, int) and number in backend.get_added_tokens_decoder():
             named[key] = str(backend.id_to_token(number))
-    unknown = getattr(backend.model, "unk_token", None) or (
-        "<unk>" if backend.token_to_id("<unk>") is not None else None
-    )
-    named |= {"unk_token": unknown} if unknown else {}
+    if unknown := _unknown_token(backend):
+        named["unk_token"] = unknown
     for key, value in config.items():
         token = value.get("content") if isinstance(value, dict) else value
         if key.endswith("_token") and isinstance(token, str) and backend.token_to_id(token) is not None:
@@ -141,8 +146,15 @@ def _named_tokens(
     return named
 
 
+def _unknown_token(backend: Backend) -> str | None:
+    if not isinstance(backend.model, Unigram):
+        return getattr(backend.model, "unk_token", None)
+    number = msgspec.json.decode(backend.to_str())["model"]["unk_id"]  # the model has no attribute for it
+    return None if number is None else backend.id_to_token(number)
+
+
 def _completed(raw: bytes, backend: Backend, config: dict[str, Any], named: dict[str, str]) -> bytes:
-    """The file as it is, unless transformers would load it as something else than `tokenizers` does."""
+    """The file as it is, unless it cuts, pads or varies ids, or transformers would load it as something else."""
     present = {token.content: token for token in backend.get_added_tokens_decoder().values()}
     declared = sorted(config.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0]))
     tokens = [AddedToken(**fields) for _, fields in declared if fields["content"] not in present]
@@ -150,10 +162,12 @@ def _completed(raw: bytes, backend: Backend, config: dict[str, Any], named: dict
         if content not in present or not present[content].special:
             tokens.append(AddedToken(content, special=True, normalized=False))
     ids = [token["id"] for token in msgspec.json.decode(raw).get("added_tokens", [])]
-    if not (tokens or backend.truncation or backend.padding) and sorted(ids) == sorted(
-        backend.get_added_tokens_decoder()
-    ):
+    dropout = getattr(backend.model, "dropout", None)
+    changed = tokens or dropout or backend.truncation or backend.padding
+    if not changed and sorted(ids) == sorted(backend.get_added_tokens_decoder()):
         return raw
+    if dropout:  # it skips merges at random, so no two builds would agree
+        backend.model.dropout = None
     backend.no_truncation()
     backend.no_padding()
     backend.add_tokens(tokens)

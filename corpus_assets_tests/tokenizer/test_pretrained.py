@@ -44,20 +44,22 @@ def test_a_special_tokens_spelling_stays_text_unless_allowed(project):
     assert project.records("shards")[0].count(eos) == 2
 
 
-def test_a_row_that_still_yields_a_control_id_is_dropped(project):
-    pieces = [["<unk>", 0.0], ["</s>", 0.0], ["a", -1.0], ["b", -1.0]]
+@pytest.mark.parametrize("unknown", ["<unk>", "[UNK]"])
+def test_a_row_that_still_yields_a_control_id_is_dropped(project, unknown):
+    pieces = [[unknown, 0.0], ["</s>", 0.0], ["a", -1.0], ["b", -1.0]]
     tokenizer = Tokenizer.from_str(json.dumps({"model": {"type": "Unigram", "unk_id": 0, "vocab": pieces}}))
-    tokenizer.add_special_tokens(["<unk>", "</s>"])
+    tokenizer.add_special_tokens([unknown, "</s>"])
     project.write("tok.json", tokenizer.to_str())
     outcome = shards_with(project, ["a</s>b", "ab?"], pretrained="tok.json").build()["shards"]
     assert outcome.stats["dropped"] == {"special_token": 1}
     assert project.records("shards") == [[2, 3, 0, 1]]
 
 
-def test_saved_truncation_and_padding_are_ignored(project):
+def test_saved_truncation_padding_and_dropout_are_ignored(project):
     tokenizer = Tokenizer.from_buffer(tokenizer_json("own_pattern"))
     tokenizer.enable_truncation(4)
     tokenizer.enable_padding(length=4)
+    tokenizer.model.dropout = 0.9
     project.write("tok.json", tokenizer.to_str())
     texts = ["a", "one two three four five six"]
     shards_with(project, texts, pretrained="tok.json").build()
@@ -105,6 +107,7 @@ def test_lost_bytes_are_a_warning(project):
         ({"pretrained": "missing/tokenizer.json"}, "does not exist"),
         ({"pretrained": "raw/a.jsonl"}, "is not a tokenizer.json"),
         ({"pretrained": "raw"}, "has no tokenizer.json"),
+        ({"pretrained": "odd"}, "config.json does not hold a JSON object"),
         ({"pretrained": "tok.json", "eos_token": "<end>"}, "Set `eos_token` to one of: <|pad|>"),
         ({"pretrained": "tok.json", "chat_template": "none.jinja"}, "is no file"),
         ({"pretrained": "tok.json", "chat_template": "bad.jinja"}, "bad.jinja, line 2"),
@@ -112,5 +115,14 @@ def test_lost_bytes_are_a_warning(project):
 )
 def test_mistakes_name_their_fix(project, settings, expected):
     project.write("tok.json", tokenizer_json("trained"))
+    project.write("odd/config.json", "[]")
     project.write("bad.jinja", "fine\n{% if %}")
     assert expected in shards_with(project, ["text"], **settings).error()
+
+
+def test_a_plain_entry_that_is_spelled_unk_stays_plain(project):
+    config = json.loads(tokenizer_json("trained"))
+    config["model"]["vocab"]["<unk>"] = len(config["model"]["vocab"])
+    given = project.write("tok.json", json.dumps(config))
+    shards_with(project, ["text"], pretrained="tok.json").build("tok")
+    assert (project.output / "tok/tokenizer.json").read_bytes() == given.read_bytes()
