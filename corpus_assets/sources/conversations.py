@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -15,6 +17,7 @@ THINK, END_THINK = "<think>", "</think>"
 _SHAREGPT_ROLES = {"human": "user", "observation": "tool", "function_response": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
+_NUMBERS = msgspec.json.Encoder(decimal_format="number")
 _PLAIN_ROLES = frozenset(("system", "user", "assistant"))
 _ROLES = (*sorted(_PLAIN_ROLES), "developer", "tool", "ipython", "function")
 
@@ -30,7 +33,7 @@ def to_conversation(row: Mapping[str, Any]) -> Conversation | None:
         return None
     if "system" in row and (system := _text(row["system"], "system")) and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
-    if not row.get("tools") or not (tools := _decoded(row["tools"], "tools")):
+    if not row.get("tools") or _is_gap(row["tools"]) or not (tools := _decoded(row["tools"], "tools")):
         return {"messages": messages}
     tools = [_decoded(tool, "tools") for tool in (tools if isinstance(tools, list) else [tools])]
     if not all(isinstance(tool, dict) for tool in tools):
@@ -127,11 +130,16 @@ def _tool_call(call: object) -> dict[str, Any]:
 def _text(value: object, field: str) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    if isinstance(value, int | float):
-        return msgspec.json.encode(value).decode()
+    if isinstance(value, int | float | Decimal):
+        return "" if _is_gap(value) else _NUMBERS.encode(value).decode()
     if isinstance(value, list):
         return "".join(_text_part(part, field) for part in value)
     raise BadRow(f"`{field}` is of type {type(value).__name__}, not text")
+
+
+def _is_gap(value: object) -> bool:
+    """Data frames hold a missing value as NaN."""
+    return isinstance(value, float) and not math.isfinite(value)
 
 
 def _text_part(part: object, field: str) -> str:

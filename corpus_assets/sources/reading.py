@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -185,7 +186,8 @@ def text_column(block: Block, name: str, *, any_scalar: bool = False) -> pa.Larg
     for position, value in enumerate(column):
         if any_scalar and not isinstance(value, str | bytes | None):
             # pandas writes 7 as 7.0 in a column that has a gap.
-            value = str(int(value) if isinstance(value, float) and value.is_integer() else value)
+            value = int(value) if isinstance(value, float) and value.is_integer() else value
+            value = None if isinstance(value, float) and math.isnan(value) else str(value)
         if not isinstance(value, str | None):
             block.problems.setdefault(position, f"`{name}` is of type {type(value).__name__}, not text")
             value = None

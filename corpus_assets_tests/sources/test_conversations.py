@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -86,3 +87,11 @@ def test_the_split_key_is_the_first_user_turn_that_says_something():
 def test_shapes_are_recognised_from_their_columns(project, row):
     sft_project(project, [row]).build()
     assert targets(project) == [["b<|im_end|>"]]
+
+
+def test_nan_is_a_missing_value_and_a_decimal_is_its_digits():
+    gaps = dict.fromkeys(("input", "think", "system", "tools"), float("nan"))
+    assert to_conversation({"prompt": "q", "answer": Decimal("1.50"), **gaps}) == {
+        "messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "1.50"}]
+    }
+    assert to_conversation({"prompt": "q", "answer": float("nan")}) is None
