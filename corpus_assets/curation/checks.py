@@ -18,7 +18,7 @@ from corpus_assets.curation.reference import Said, first_shared, jaccard, read_s
 from corpus_assets.curation.settings import Decontaminate, NearDedup
 from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import TRAIN, Rows, read_rows
+from corpus_assets.sources.format import TRAIN, Rows, count_rows, read_rows
 from corpus_assets.sources.selection import input_rows
 
 SPOT_PAIRS = 16
@@ -29,7 +29,7 @@ ESTIMATE_ERROR = 0.2  # over six standard deviations of a sketch's estimate
 @check()
 def rows_balance(job: Job[Any], asset: Asset) -> str:
     """Every row of the sources is in the row table or in dropped.parquet."""
-    kept = pq.read_metadata(asset.folder / "rows.parquet").num_rows
+    kept = count_rows(asset.folder)
     return require_balance(asset, rows_read=rows_offered(job, job.settings.sources), rows_kept=kept)
 
 

@@ -18,13 +18,13 @@ from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.expected import require_expected
 from corpus_assets.sources.files import hashed_handles, identities
-from corpus_assets.sources.format import ROW, ROW_GROUP, SPLITS, Rows, SourceFile, read_files, write_rows
+from corpus_assets.sources.format import ROW, SPLITS, Rows, SourceFile, compacted, read_files, write_rows
 from corpus_assets.sources.formats import format_of
-from corpus_assets.sources.listing import Found, find_files
+from corpus_assets.sources.listing import Found, Listing, find_files
 from corpus_assets.sources.reading import READER_VERSION, Piece
 from corpus_assets.sources.scan import BAD, EMPTY, Summary, cached_scan, scan
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.splits import assign_splits, split_from_name
+from corpus_assets.sources.splits import assign_splits, declared_splits, split_from_name
 from corpus_assets.sources.survey import survey_all
 
 Scanned = list[tuple[Piece, Summary]]  # one file
@@ -40,10 +40,12 @@ def file_identities(job: Job[Source]) -> dict[str, str]:
 
 
 def build(job: Job[Source], folder: Path) -> Stats:
-    found = _data_files(job)
+    listing = find_files(job.recipe, job.settings)
+    found = _data_files(job, listing)
     hashed = hashed_handles(job, found)
     if job.settings.manifest:
-        require_expected(job.recipe, job.settings.manifest, {handle.name: sha256 for handle, sha256 in hashed})
+        hashes = {handle.name: sha256 for handle, sha256 in hashed}
+        require_expected(job.recipe, job.settings.manifest, hashes, listing.skipped)
     cache, scanned = _scan_files(job, survey_all(job, hashed))
     table, verdicts = _row_table(cache, scanned, _declared_splits(job, found), job.settings)
     bad = np.flatnonzero(verdicts == BAD)
@@ -58,7 +60,7 @@ def build(job: Job[Source], folder: Path) -> Stats:
     account.drop(np.flatnonzero(verdicts == EMPTY), "empty")
     account.drop(bad, "bad_row")
     stats = account.write(folder)
-    kept = _compacted(table, account.kept)
+    kept = compacted(table, account.kept)
     write_rows(folder, Rows(files, kept, table[:0], kinds))
     return (
         stats
@@ -76,8 +78,7 @@ def row_stats(table: Array) -> Stats:
     return {"splits": dict(zip(SPLITS, counts, strict=True)), "text_bytes": int(table["bytes"].sum())}
 
 
-def _data_files(job: Job[Source]) -> list[Found]:
-    listing = find_files(job.recipe, job.settings)
+def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
     if listing.skipped:
         job.observer.note(f"Not read, as their names are not those of data files: {some(listing.skipped, 5)}.")
     files = [file for file in listing.files if file.name in job.outside]  # newer ones wait for the next build
@@ -105,7 +106,12 @@ def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[Cache, l
 def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
     if job.settings.split:
         return dict.fromkeys(job.outside, SPLITS.index(job.settings.split))
-    declared = {file.name: split for file in found if (split := split_from_name(file.below_root.split("/")))}
+    declared = declared_splits(found)
+    for root in sorted({file.root for file in found if file.name not in declared}):
+        if split := split_from_name([Path(root).name]):
+            job.observer.note(
+                f"{root} is trained on, as only names below it count. `split: {SPLITS[split]}` holds it out."
+            )
     for split in sorted(set(declared.values())):
         names = [name for name in declared if declared[name] == split]
         job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {some(names)}.")
@@ -135,18 +141,6 @@ def _row_table(cache: Cache, scanned: list[Scanned], declared: dict[str, int], s
         by_name = np.array([declared.get(file[0][0].handle.name, -1) for file in scanned], np.int8)[table["file"]]
         table["split"][by_name >= 0] = by_name[by_name >= 0]
     return table, verdicts
-
-
-def _compacted(table: Array, keep: Array) -> Array:
-    """`table[keep]` in the table's own memory, as a copy would double the build's peak."""
-    if keep.all():
-        return table
-    size = 0
-    for start in range(0, len(table), ROW_GROUP):
-        part = table[start : start + ROW_GROUP][keep[start : start + ROW_GROUP]]
-        table[size : size + len(part)] = part
-        size += len(part)
-    return table[:size]
 
 
 def _describe(job: Job[Source], file: Scanned, allowance: int) -> SourceFile:

@@ -11,21 +11,26 @@ from corpus_assets.core.manifest import read_json
 from corpus_assets.core.settings import Recipe
 
 
-def require_expected(recipe: Recipe, manifest: str, hashes: dict[str, str]) -> None:
-    """A name in the manifest may be relative to the manifest, to the recipe, or any ending of the file's path."""
+def require_expected(recipe: Recipe, manifest: str, hashes: dict[str, str], not_data: list[str]) -> None:
+    """Files that are there but are not data, such as a README, may be listed or not."""
     expected = {os.path.normpath(name): sha256.lower() for name, sha256 in _entries(recipe, manifest)}
     folder = recipe.resolve(manifest).parent
-    unseen, problems = set(expected), []
-    for name, sha256 in hashes.items():
+
+    def listed_as(name: str) -> str | None:
+        """Relative to the manifest, to the recipe, or any ending of the file's path."""
         parts = os.path.normpath(name).split("/")
         spellings = [os.path.relpath(recipe.resolve(name), folder), *("/".join(parts[n:]) for n in range(len(parts)))]
-        listed = next((spelling for spelling in spellings if spelling in expected), None)
+        return next((spelling for spelling in spellings if spelling in expected), None)
+
+    unseen, problems = set(expected).difference(map(listed_as, not_data)), []
+    for name, sha256 in hashes.items():
+        listed = listed_as(name)
         unseen.discard(listed or "")
         if listed is None:
             problems.append(f"{name} is not listed")
         elif expected[listed] != sha256:
             problems.append(f"{name} has sha256 {sha256}, not {expected[listed]}")
-    problems += [f"{name} is missing" for name in sorted(unseen)]
+    problems += [f"{name} is missing, or is not among `files`" for name in sorted(unseen)]
     if problems:
         raise CorpusError(f"The files do not match {manifest}: {some(problems)}. Fetch them again, or update it.")
 

@@ -104,14 +104,26 @@ class Rows:
         return len(self.table)
 
     def narrowed(self, keep: Array) -> Rows:
-        """Only the rows where the mask `keep` is true."""
+        """Only the rows where the mask `keep` is true. These rows are used up."""
         withheld = np.concatenate([self.withheld, self.table[~keep & (self.table["split"] != TRAIN)]])
-        return replace(self, table=self.table[keep], withheld=withheld)
+        return replace(self, table=compacted(self.table, keep), withheld=withheld)
 
     def place(self, position: int) -> str:
         """Where a row is, for a message."""
         row = self.table[position]
         return f"{self.files[row['file']].name} row {row['row']}"
+
+
+def compacted(table: Array, keep: Array) -> Array:
+    """`table[keep]` in the table's own memory, as a copy would double the build's peak."""
+    if keep.all():
+        return table
+    size = 0
+    for start in range(0, len(table), ROW_GROUP):
+        part = table[start : start + ROW_GROUP][keep[start : start + ROW_GROUP]]
+        table[size : size + len(part)] = part
+        size += len(part)
+    return table[:size]
 
 
 def write_rows(folder: Path, rows: Rows) -> None:

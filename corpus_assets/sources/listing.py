@@ -32,6 +32,10 @@ class Found:
     below_root: str  # the part of the name that may declare a split
     version: Version | None = None  # of a remote object
 
+    @property
+    def root(self) -> str:
+        return self.name.removesuffix(self.below_root)
+
 
 @dataclass
 class Listing:
@@ -55,6 +59,11 @@ def find_files(recipe: Recipe, settings: Source) -> Listing:
     return listing
 
 
+def is_about_the_data(name: str) -> bool:
+    """A README, a licence or the like."""
+    return format_of(name)[0] in ("text", None) and bool(_ABOUT_THE_DATA.fullmatch(name.rpartition("/")[2]))
+
+
 def _nothing_found(recipe: Recipe, pattern: str, skipped: list[str]) -> str:
     if skipped:
         return (
@@ -72,20 +81,26 @@ def _nothing_found(recipe: Recipe, pattern: str, skipped: list[str]) -> str:
 def _sort_out(recipe: Recipe, settings: Source, pattern: str, files: list[Found]) -> tuple[list[Found], list[str]]:
     """The data files, and the names of the others."""
     if settings.exclude:
-        spellings = (each for rule in settings.exclude for each in (rule, f"*/{rule}", f"{rule}/*", f"*/{rule}/*"))
-        excluded = re.compile("|".join(fnmatch.translate(each.replace("//*", "/*")) for each in spellings))
+        excluded = re.compile("|".join(fnmatch.translate(each) for rule in settings.exclude for each in _globs(rule)))
         files = [file for file in files if not excluded.match(file.name)]
     formats = {file.name: settings.format or format_of(file.name)[0] for file in files}
     if [file.name for file in files] == [pattern if is_url(pattern) else Path(pattern).as_posix()]:
         return (files, []) if formats[files[0].name] else ([], [files[0].name])
     others = {name for name, format_name in formats.items() if not format_name} | _datasets_companions(list(formats))
     if any(format_name != "text" for name, format_name in formats.items() if name not in others):
-        documents = (name for name in formats if format_of(name)[0] in ("text", None))
-        others.update(name for name in documents if _ABOUT_THE_DATA.fullmatch(name.rpartition("/")[2]))
+        others.update(filter(is_about_the_data, formats))
     for own in filter(None, (str(recipe.path), settings.manifest)):
         namesakes = (name for name in formats if name.endswith(os.path.basename(own)))
         others.update(name for name in namesakes if recipe.resolve(name).resolve() == recipe.resolve(own).resolve())
     return [file for file in files if file.name not in others], sorted(others)
+
+
+def _globs(rule: str) -> list[str]:
+    """A rule names a file or a folder at any depth or, after `./`, from the recipe's folder."""
+    name = rule.removeprefix("./").rstrip("/")
+    return [
+        f"{above}{name}{below}" for above in ("", "*/")[: 1 if rule.startswith("./") else 2] for below in ("", "/*")
+    ]
 
 
 def _datasets_companions(names: list[str]) -> set[str]:

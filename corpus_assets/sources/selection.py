@@ -27,11 +27,11 @@ def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
     joined = np.empty(ends[-1], ROW)  # read into in place, as joining copies would double the peak
     parts = [read_rows(folder, out) for folder, out in zip(folders, np.split(joined, ends[1:-1]), strict=True)]
     inputs = np.repeat(np.arange(len(parts), dtype=np.uint16), [len(part) for part in parts])
-    return joined_rows(parts, joined), inputs
+    return _joined(parts, joined), inputs
 
 
-def joined_rows(parts: Sequence[Rows], table: Array | None = None) -> Rows:
-    """One after another; the parts are used up. Give `table` if theirs are already consecutive slices of it."""
+def _joined(parts: Sequence[Rows], table: Array) -> Rows:
+    """One after another; the parts, whose tables are consecutive slices of `table`, are used up."""
     numbers: dict[tuple[str, str], int] = {}
     files: list[SourceFile] = []
     for part in parts:
@@ -43,7 +43,7 @@ def joined_rows(parts: Sequence[Rows], table: Array | None = None) -> Rows:
             own["file"] = renumbered[own["file"]]
     return Rows(
         files,
-        np.concatenate([part.table for part in parts]) if table is None else table,
+        table,
         np.concatenate([part.withheld for part in parts]),
         {code: label for part in parts for code, label in part.kinds.items()},
     )

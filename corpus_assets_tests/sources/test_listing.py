@@ -138,3 +138,15 @@ def test_an_unusable_manifest(project, name, text, message):
     if text:
         project.write(name, text)
     assert message in source(project, manifest=name).error()
+
+
+def test_a_manifest_may_list_what_is_not_data(project):
+    paths = [project.jsonl("raw/a.jsonl", ["a"]), project.write("raw/README.md", "about")]
+    project.write("raw/SHA256SUMS", "".join(f"{hashlib.sha256(p.read_bytes()).hexdigest()}  {p.name}\n" for p in paths))
+    assert names(project, manifest="raw/SHA256SUMS") == ["raw/a.jsonl"]
+
+
+def test_a_rule_from_the_recipes_folder(project):
+    for name in ("raw/a.jsonl", "raw/old/b.jsonl", "raw/raw/a.jsonl"):
+        project.jsonl(name, [name])
+    assert names(project, exclude=["./raw/a.jsonl", "./raw/old/"]) == ["raw/raw/a.jsonl"]

@@ -106,3 +106,31 @@ def test_users_own_splits_win_and_the_build_says_so(project):
     assert "Held out as test, going by the name: test/test.jsonl." in project.notes
     assert built_splits(source(project, "test/**/*.jsonl", validation=0, test=0)) == ["train", "validation", "test"]
     assert built_splits(source(project, "test", split="train")) == ["train"] * 3
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["raw/train", "raw/test"],
+        ["raw/train/*.jsonl", "./raw/test/*.jsonl"],
+        ["raw/train/a.jsonl", "raw/test/a.jsonl"],
+        ["raw/b.jsonl", "raw/test/"],
+        ["c.jsonl", "test"],
+    ],
+)
+def test_a_listed_folder_is_held_out_by_name_beside_another(project, files):
+    for name in ("raw/train/a.jsonl", "raw/test/a.jsonl", "raw/b.jsonl", "c.jsonl", "test/a.jsonl"):
+        project.jsonl(name, [name])
+    assert built_splits(source(project, files, validation=0, test=0)) == ["train", "test"]
+
+
+def test_a_lone_folders_name_declares_nothing_and_the_build_says_so(project):
+    for name in "ab":
+        project.jsonl(f"test/{name}.jsonl", [name])
+    assert built_splits(source(project, ["test/a.jsonl", "test/b.jsonl"], validation=0, test=0)) == ["train"] * 2
+    assert "test/ is trained on, as only names below it count. `split: test` holds it out." in project.notes
+
+
+def test_nan_is_no_key(project):
+    data = parquet([{"text": "a", "id": 1.0}, {"text": "b", "id": float("nan")}])
+    assert "row 1: the `split_by` column `id` has no value" in error_of(project, "a.parquet", data, split_by="id")
