@@ -16,13 +16,13 @@ from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.files import Handle, open_handle
-from corpus_assets.sources.format import TRAIN
+from corpus_assets.sources.format import SPLITS, TRAIN
 from corpus_assets.sources.guessing import Guess, guess_columns
-from corpus_assets.sources.listing import find_files
+from corpus_assets.sources.listing import Found, Listing, find_files
 from corpus_assets.sources.reading import Piece
 from corpus_assets.sources.scan import BAD, KEPT, cached_scan, scan
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.splits import assign_splits, split_from_name
+from corpus_assets.sources.splits import assign_splits, declared_splits
 from corpus_assets.sources.survey import survey
 
 MEASURED_BYTES = 200_000_000  # of each source's files; beyond this, counts are estimates
@@ -37,6 +37,7 @@ class Finding:
     files: list[Handle] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     held_out: list[str] = field(default_factory=list)  # files whose names declare a split
+    split: str | None = None  # where the path itself declares one, which a source would not see
     formats: Counter[str] = field(default_factory=Counter)
     share_read: float = 1.0  # the counts below are of this share of the bytes
     rows: int = 0
@@ -56,17 +57,30 @@ class Finding:
         return {"kind": "source", "files": self.pattern, **columns}
 
 
-def look_at(recipe: Recipe, pattern: str) -> tuple[list[Finding], list[str]]:
-    """The sources that a path holds, and the files there that none reads."""
-    plain = Source.model_validate({"kind": "source", "files": pattern})
-    listing = find_files(recipe, plain)
+def look_at(recipe: Recipe, patterns: list[str]) -> tuple[list[Finding], list[str]]:
+    """The sources that these paths hold, and the files there that none reads."""
+    listings = {pattern: find_files(recipe, _plain(pattern)) for pattern in patterns}
+    declared = declared_splits([file for listing in listings.values() for file in listing.files])
+    looked = [_look_at_one(recipe, pattern, listing, declared) for pattern, listing in listings.items()]
+    return [finding for findings, _ in looked for finding in findings], [name for _, names in looked for name in names]
+
+
+def _plain(pattern: str) -> Source:
+    return Source.model_validate({"kind": "source", "files": pattern})
+
+
+def _look_at_one(
+    recipe: Recipe, pattern: str, listing: Listing, declared: dict[str, int]
+) -> tuple[list[Finding], list[str]]:
+    plain = _plain(pattern)
     handles = [open_handle(recipe, file) for file in listing.files]
     findings, left_out = _grouped(pattern, {handle: guess_columns(handle, plain) for handle in handles})
-    held_out = {file.name for file in listing.files if split_from_name(file.below_root.split("/"))}
+    declared_within = declared_splits(listing.files)
     for finding in findings:
         own = {handle.name for handle in finding.files}
-        finding.held_out = sorted(own & held_out)
-        finding.exclude = _rules([handle.name for handle in handles if handle.name not in own], own)
+        finding.held_out = sorted(own & declared.keys())
+        finding.split = next((SPLITS[declared[name]] for name in finding.held_out if name not in declared_within), None)
+        finding.exclude = _rules([file for file in listing.files if file.name not in own], own)
         _measure(finding)
     return findings, listing.skipped + left_out
 
@@ -90,17 +104,18 @@ def _grouped(pattern: str, guesses: dict[Handle, Guess | None]) -> tuple[list[Fi
     return list(findings.values()), left_out
 
 
-def _rules(others: list[str], own: set[str]) -> list[str]:
+def _rules(others: list[Found], own: set[str]) -> list[str]:
     """Few `exclude` rules that match the other files and none of these: whole folders or endings where possible."""
     own_folders = {str(folder) for name in own for folder in Path(name).parents}
     own_endings = {os.path.splitext(name)[1] for name in own}
     rules: dict[str, None] = {}
-    for name in others:
+    for file in others:
+        name, anchor = file.name, "./" * (not file.root)  # a bare name would match at any depth
         folder, ending = os.path.dirname(name), os.path.splitext(name)[1]
         if str(Path(folder)) not in own_folders:
-            rules[f"{glob.escape(folder)}/"] = None
+            rules[f"{anchor}{glob.escape(folder)}/"] = None
         else:
-            rules[glob.escape(name) if ending in own_endings or len(others) < 4 else f"*{ending}"] = None
+            rules[anchor + glob.escape(name) if ending in own_endings or len(others) < 4 else f"*{ending}"] = None
     return list(rules)
 
 
@@ -108,7 +123,8 @@ def _measure(finding: Finding) -> None:
     settings = Source.model_validate(finding.settings | {"max_bad_rows": 2**62})
     read, total = 0.0, sum(handle.bytes for handle in finding.files)
     # Training files first, so that a large test file does not use up the allowance.
-    for handle in sorted(finding.files, key=lambda handle: handle.name in finding.held_out):
+    held_out = set(finding.held_out)
+    for handle in sorted(finding.files, key=lambda handle: handle.name in held_out):
         if read >= MEASURED_BYTES:
             finding.share_read = read / total
             return
@@ -118,11 +134,11 @@ def _measure(finding: Finding) -> None:
             if read >= MEASURED_BYTES:
                 finding.share_read = read / total
                 return
-            _count(finding, Piece(handle, content, start, stop), settings)
+            _count(finding, Piece(handle, content, start, stop), settings, held_out=handle.name in held_out)
             read += handle.bytes / len(ranges)
 
 
-def _count(finding: Finding, piece: Piece, settings: Source) -> None:
+def _count(finding: Finding, piece: Piece, settings: Source, *, held_out: bool) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scan(Cache(Path(folder)), piece)
         found = cached_scan(Cache(Path(folder)), piece)
@@ -132,7 +148,7 @@ def _count(finding: Finding, piece: Piece, settings: Source) -> None:
     finding.bad_rows += int(np.sum(found.rows["verdict"] == BAD))
     finding.text_bytes += int(kept["bytes"].sum())
     finding.row_bytes += kept["bytes"][:: 1 + len(kept) // 1000].tolist()
-    if piece.handle.name not in finding.held_out:
+    if not held_out:
         splits = assign_splits(kept["key_hash"], kept["bucket"], settings.validation, settings.test)
         finding.training_rows += int(np.sum(splits == TRAIN))
     if found.summary.problems and not finding.first_problem:

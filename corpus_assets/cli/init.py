@@ -19,30 +19,60 @@ from corpus_assets.core.checks import some
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.formats import format_of
+from corpus_assets.sources.listing import is_about_the_data
+
+MANY_FILES = 6
 
 
 def run_init(paths: Sequence[str | Path], recipe: Path) -> None:
     if os.path.lexists(recipe):
         raise RecipeError(f"{recipe} exists already. Remove it, or name another file with --recipe.")
     folder = Path(os.path.abspath(recipe)).parent
-    patterns = list(dict.fromkeys(_pattern(str(path), folder) for path in paths))
+    data, not_data = _sorted_out([str(path) for path in paths])
+    patterns = list(dict.fromkeys(_pattern(path, folder) for path in _gathered(data)))
     output = _free_output(folder)
     folder.mkdir(parents=True, exist_ok=True)
     blank = Recipe(folder / recipe.name, folder / output, 0, 1, None, None, {})
     try:
-        looked = [look_at(blank, pattern) for pattern in patterns]
+        findings, left_out = look_at(blank, patterns)
     except ValidationError as error:
         raise RecipeError(f"One of the paths cannot be used: {error.errors()[0]['ctx']['error']}.") from None
-    sources = name_sources([finding for findings, _ in looked for finding in findings])
+    sources = name_sources(findings)
     console = Console(soft_wrap=True)
     for name, finding in sources.items():
         console.print(Text.assemble((name, "bold"), f"  {printable(finding.pattern)}"))
         for label, value in _facts(finding).items():
             console.print(Text.assemble((f"  {label:<9}", "dim"), printable(value)))
-    if unread := [name for _, names in looked for name in names]:
+    if unread := not_data + left_out:
         console.print(Text(printable(f"Not data, so not read: {some(unread, 5)}.")))
     recipe.write_text(recipe_text(sources, output), "utf-8")
     console.print(Text(printable(f"\nWrote {recipe}. Next: corpus-assets build {shlex.quote(str(recipe))}")))
+
+
+def _sorted_out(paths: list[str]) -> tuple[list[str], list[str]]:
+    """The paths to read, and the files among them that are not data, as the shell gives those too for `raw/*`."""
+    files = set(filter(os.path.isfile, paths))
+    others = {path for path in files if not format_of(path)[0]}
+    if any(format_of(path)[0] != "text" for path in paths if path not in others):
+        others.update(filter(is_about_the_data, files))
+    data = [path for path in paths if path not in others]
+    return (data, sorted(others)) if data else (paths, [])
+
+
+def _gathered(paths: list[str]) -> list[str]:
+    """Many files that are all those of their ending in a folder become that glob again, and so one source."""
+    groups: dict[str, list[str]] = {}
+    for path in paths:
+        folder, ending = os.path.dirname(path), os.path.splitext(path)[1]
+        # A glob's folder is spelled as it is, so it must not read as a glob itself.
+        plain_file = os.path.isfile(path) and format_of(path)[0] and not glob.has_magic(folder)
+        groups.setdefault(os.path.join(folder, f"*{ending}") if plain_file else path, []).append(path)
+    return [
+        path
+        for pattern, files in groups.items()
+        for path in ([pattern] if len(files) >= MANY_FILES and set(glob.glob(pattern)) == set(files) else files)
+    ]
 
 
 def _pattern(path: str, folder: Path) -> str:

@@ -37,10 +37,11 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
     documents = [name for name, finding in sources.items() if not finding.conversations]
     chats = [name for name, finding in sources.items() if finding.conversations]
     lines = [*HEADER, _line("output", output, indent=0), "", "assets:"]
-    for group in (documents, chats):
-        untrained = not any(sources[name].training_rows for name in group)
-        for name in group:
-            lines += [*_source(name, sources[name], train_on_all=untrained), ""]
+    trainable = {name for name, finding in sources.items() if finding.training_rows}
+    for name in (*documents, *chats):
+        lines += [*_source(name, sources[name], train_on_all=not trainable), ""]
+    if trainable:  # a benchmark beside a corpus stays held out, and so gets no token asset of its own
+        documents, chats = (group if trainable.intersection(group) else [] for group in (documents, chats))
     text_bytes = sum(finding.text_bytes / finding.share_read for finding in sources.values())
     vocab_size = min(32768, _power_of_two(max(512, text_bytes / TEXT_BYTES_PER_ENTRY / 2)))
     lines += [
@@ -78,6 +79,8 @@ def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]
         yield _line("max_bad_rows", allowance, f"dropped and listed; the first is in {finding.first_problem}")
     if train_on_all:
         yield _line("split", "train", "every row would be held out otherwise; remove this once you add training data")
+    elif finding.split:
+        yield _line("split", finding.split, "going by the folder's name")
     elif finding.held_out:
         yield f"    {_comment(f'Held out, going by the name: {some(finding.held_out)}.')}"
 

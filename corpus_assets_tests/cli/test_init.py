@@ -107,3 +107,36 @@ def test_refusals_write_nothing(project, init):
     with pytest.raises(RecipeError, match="exists already"):
         init("numbers.jsonl")
     assert project.path.read_text() == "mine"
+
+
+def test_a_benchmark_beside_a_corpus_stays_held_out(project, init):
+    project.jsonl("web.jsonl", TEXTS)
+    project.jsonl("math/test.jsonl", [{"question": "1 + 1?", "answer": "2"}])
+    assert list(init("web.jsonl", "math")[0]) == ["web", "math", "bpe", "shards"]
+    assert project.build()["math"].stats["splits"]["test"] == 1
+
+
+def test_paths_as_a_shell_gives_them_for_a_star(project, init):
+    for number in range(8):
+        project.jsonl(f"raw/part-{number}.jsonl", TEXTS[number:32:8])
+    project.jsonl("raw/test/a.jsonl", TEXTS[32:])
+    for name in ("LICENSE", "README.md", "_SUCCESS"):
+        project.write(f"raw/{name}", "about")
+    assets, printed = init(*sorted(Path("raw").iterdir()))
+    assert assets["raw"]["files"] == "raw/*.jsonl"
+    assert assets["test"] == {"kind": "source", "files": "raw/test", "split": "test"}
+    assert "Not data, so not read: raw/LICENSE, raw/README.md, raw/_SUCCESS." in printed
+    assert project.build()["shards"].stats["rows_read"] == 40
+
+
+def test_a_choice_of_files_is_not_widened(project, init):
+    paths = [project.jsonl(f"raw/{number}.jsonl", TEXTS[number::8]) for number in range(8)]
+    assert len(init(*paths[:7])[0]["shards"]["sources"]) == 7
+
+
+def test_a_file_is_not_excluded_with_its_namesake(project, init):
+    project.jsonl("train.jsonl", TEXTS)
+    for name in ("train", "more"):
+        project.jsonl(f"chat/{name}.jsonl", [{"question": f"{name} {text}", "answer": "a"} for text in TEXTS])
+    init(".")
+    assert sum(outcome.stats["rows_read"] for outcome in project.build("data", "data_data").values()) == 120
