@@ -3,7 +3,7 @@ import random
 import pytest
 
 from corpus_assets.core import workers
-from corpus_assets.curation import narrowing, signatures
+from corpus_assets.curation import signatures
 from corpus_assets.curation.near_dedup import STAGE
 from corpus_assets_tests.curation.texts import chat, dedup, matches, pairs, source, text, unspaced, words
 
@@ -131,7 +131,7 @@ def test_conversations_are_compared_by_what_is_said(project):
 
 
 def test_held_out_rows_stay_and_dropped_ones_still_bar_training(project, monkeypatch):
-    monkeypatch.setattr(narrowing, "ROW_GROUP", 2)
+    monkeypatch.setattr("corpus_assets.sources.format.ROW_GROUP", 2)
     first, second = text(100, 0), text(100, 1)
     project.recipe(
         web=source(project, "web", [f"{first} a", f"{second} a", text(50, 2)]),
