@@ -45,7 +45,8 @@ def guess_columns(handle: Handle, settings: Source) -> Guess | None:
     if block is None:
         return None
     shape, reason = _by_values({name: column_values(block, name) for name in names})
-    return Guess(layout.names, shape, reason, one_object=format_name.startswith("json") and block.size == 1)
+    one_object = format_name.startswith("json") and block.size == 1 and not any(later.size for later in blocks)
+    return Guess(layout.names, shape, reason, one_object)
 
 
 def _by_values(columns: dict[str, list[Any]]) -> tuple[dict[str, str], str]:

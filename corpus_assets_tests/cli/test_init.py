@@ -140,3 +140,9 @@ def test_a_file_is_not_excluded_with_its_namesake(project, init):
         project.jsonl(f"chat/{name}.jsonl", [{"question": f"{name} {text}", "answer": "a"} for text in TEXTS])
     init(".")
     assert sum(outcome.stats["rows_read"] for outcome in project.build("data", "data_data").values()) == 120
+
+
+def test_a_long_first_row_does_not_make_a_file_of_settings(project, init):
+    project.jsonl("raw/a.jsonl", [{"body": text} for text in TEXTS])
+    project.jsonl("raw/b.jsonl", [{"body": "word " * 250_000}, {"body": "short"}])
+    assert "exclude" not in init("raw")[0]["raw"]
