@@ -8,7 +8,7 @@ from corpus_assets.banks.checks import EVERY_BANK
 from corpus_assets.banks.episodes import episode_hashes
 from corpus_assets.banks.format import BANK_MANIFEST, IMPORT_RECORD, LENGTHS
 from corpus_assets.banks.settings import ImportedBank
-from corpus_assets.banks.stored import feature_file, manifest_in
+from corpus_assets.banks.stored import feature_file, manifest_in, require_elsewhere
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.errors import CheckFailed, CorpusError
 from corpus_assets.core.freshness import outside_changes
@@ -17,6 +17,7 @@ from corpus_assets.core.stage import Job, Stage, Stats, check
 
 
 def file_hashes(job: Job[ImportedBank]) -> dict[str, str]:
+    require_elsewhere(job, "path", "episodes")
     path = job.settings.path.rstrip("/")
     folder = job.recipe.resolve(path)
     if not (folder / BANK_MANIFEST).is_file():

@@ -98,3 +98,20 @@ def test_episodes_fail_their_check(project, folder, episode, check, message):
 def test_what_is_no_whole_bank_is_refused(project, folder, damage, message):
     damage(folder)
     assert message in project.error()
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"kind": "imported_bank", "path": "build/merged", "episodes": "old_episodes"},
+        {"kind": "imported_bank", "path": "old", "episodes": "build/merged"},
+        {"kind": "feature_bank", "model": "some/model", "episodes": "build/merged/"},
+    ],
+)
+def test_an_input_in_the_entrys_own_folder_is_not_replaced(project, folder, entry):
+    project.edit("merged", kind="merged_bank", banks=["old"])
+    project.build()
+    before = sorted((project.output / "merged").iterdir())
+    project.recipe(merged=entry)
+    assert "which a build replaces" in project.error()
+    assert sorted((project.output / "merged").iterdir()) == before
