@@ -12,7 +12,6 @@ import numpy as np
 
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
-    IMPORT_RECORD,
     map_features,
     read_bank_manifest,
     read_index,
@@ -20,6 +19,7 @@ from corpus_assets.banks.format import (
 )
 from corpus_assets.banks.keys import KeyIndex, keys_of
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import read_manifest
 
 if TYPE_CHECKING:
     from corpus_assets.core.arrays import Array
@@ -40,13 +40,15 @@ class FeatureBank:
     """A bank's folder, memory-mapped. It keeps the version that it opened, whatever is built afterwards."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).absolute()
+        self.path = Path(path).expanduser().absolute()
+        if (asset := read_manifest(self.path)) and asset.kind == "imported_bank":
+            self.path = (self.path / Path(asset.stats["bank_folder"]).expanduser()).resolve()
         try:
             self._open()
         except (FileNotFoundError, NotADirectoryError) as error:
-            if (self.path / IMPORT_RECORD).exists():
-                raise CorpusError(f"{path} only records an import. Open the `path` that the recipe gives.") from None
-            raise CorpusError(f"{path} is not a feature bank: {error.filename} is missing. Build it first.") from None
+            raise CorpusError(
+                f"{self.path} is not a feature bank: {error.filename} is missing. Build it first."
+            ) from None
 
     def _open(self) -> None:
         # Through one descriptor of the folder, so that a build cannot swap it between two files.

@@ -48,10 +48,14 @@ def test_texts_without_a_row_are_named(folder):
         FeatureBank(folder).lookup(["one", "two"])
 
 
+def test_an_imports_folder_opens_the_bank_that_it_records(project, folder):
+    project.build("old")
+    bank = pickle.loads(pickle.dumps(FeatureBank(project.output / "old")))
+    assert bank.path == folder.resolve()
+    assert np.array_equal(bank.lookup(["two"]), [vector("two")])
+
+
 def test_what_is_no_whole_bank_is_refused(project, folder):
-    project.build()
-    with pytest.raises(CorpusError, match="only records an import"):
-        FeatureBank(project.output / "old")
     with pytest.raises(CorpusError, match="not a feature bank"):
         FeatureBank(project.root / "nothing")
     edit_json(folder / "index.json", **{key("five"): 5})
