@@ -48,6 +48,7 @@ class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
     texts: str
     # Banks made elsewhere lack the rest.
     encoder_fingerprint: str | None = None
+    partial_fingerprint: str | None = None  # in its place, where only some banks of a merge had one
     precision: str | None = None
     pooling: str | None = None
     # For each bank that went into a merged one, its bytes of train.jsonl and of eval.jsonl.

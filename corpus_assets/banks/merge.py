@@ -77,8 +77,9 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
 def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, Any]:
     """The manifest's fields that the banks must share."""
 
-    def shared(field: str, fix: str) -> Any:
-        values = {bank.name: value for bank in banks if (value := getattr(bank.manifest, field)) is not None}
+    def shared(field: str, fix: str, *aliases: str) -> Any:
+        found = ((bank.name, getattr(bank.manifest, key)) for bank in banks for key in (field, *aliases))
+        values = {name: value for name, value in found if value is not None}
         if len(set(values.values())) > 1:
             listed = ", ".join(f"{name} has {value!r}" for name, value in values.items())
             raise CorpusError(f"The banks differ in `{field}`: {listed}. {fix}")
@@ -86,9 +87,10 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
 
     again = "Their rows are not comparable; encode them with one model and the same settings."
     fields = {field: shared(field, again) for field in ("hidden_size", "max_key_tokens", "pooling", "precision")}
-    fingerprint = shared("encoder_fingerprint", f"They come from different models or weights. {again}")
-    if all(bank.manifest.encoder_fingerprint for bank in banks):
-        fields["encoder_fingerprint"] = fingerprint
+    different = f"They come from different models or weights. {again}"
+    fingerprint = shared("encoder_fingerprint", different, "partial_fingerprint")
+    proved = all(bank.manifest.encoder_fingerprint for bank in banks)
+    fields["encoder_fingerprint" if proved else "partial_fingerprint"] = fingerprint
     spelling = "If these are one model, set `model_path` to the name that your trainer uses; two cannot be merged."
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 

@@ -113,6 +113,15 @@ def test_banks_of_two_encoders_are_refused(project, a, b, model_path, message):
     assert message in project.error()
 
 
+def test_a_merge_with_a_bank_that_has_no_fingerprint_still_refuses_other_weights(project):
+    two_banks(project, OURS, {})
+    project.build()
+    assert "encoder_fingerprint" not in project.json("both/manifest.json")
+    project.edit("c", **write_foreign(project, "c", documents(9, seed=9), **OURS | {"encoder_fingerprint": "e" * 40}))
+    project.edit("three", kind="merged_bank", banks=["both", "c"])
+    assert "different models" in project.error()
+
+
 def test_model_path_names_one_model_spelled_twice(project):
     two_banks(project, b={"model_path": "/models/model"}, model_path="mine")
     project.build()
