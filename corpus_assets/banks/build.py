@@ -24,7 +24,7 @@ from corpus_assets.banks.format import (
 from corpus_assets.banks.kept import Journal, KeptRows
 from corpus_assets.banks.model_files import ENCODER_VERSION, PIN, known_pin, pinned_model
 from corpus_assets.banks.settings import FeatureBank
-from corpus_assets.banks.stored import Bank, require_elsewhere, scans_of, write_hashed
+from corpus_assets.banks.stored import Bank, scans_of, write_hashed
 from corpus_assets.banks.texts import write_texts
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
@@ -37,7 +37,7 @@ from corpus_assets.core.stage import Job, Stage, Stats
 
 def outside(job: Job[FeatureBank]) -> dict[str, str]:
     """A hub model is not among them: the entry keeps the commit that it first used."""
-    require_elsewhere(job, "episodes", "model")
+    job.require_elsewhere("episodes", "model")
     settings = job.settings
     hashes = {} if settings.episodes is None else episode_hashes(job, settings.episodes)
     if job.recipe.resolve(settings.model).exists() and (pin := known_pin(job)):

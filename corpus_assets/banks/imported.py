@@ -9,7 +9,7 @@ from corpus_assets.banks.checks import EVERY_BANK
 from corpus_assets.banks.episodes import episode_hashes
 from corpus_assets.banks.format import BANK_MANIFEST, IMPORT_RECORD, LENGTHS
 from corpus_assets.banks.settings import ImportedBank
-from corpus_assets.banks.stored import feature_file, manifest_in, require_elsewhere
+from corpus_assets.banks.stored import feature_file, manifest_in
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.errors import CheckFailed, CorpusError
 from corpus_assets.core.freshness import outside_changes
@@ -18,7 +18,7 @@ from corpus_assets.core.stage import Job, Stage, Stats, check
 
 
 def file_hashes(job: Job[ImportedBank]) -> dict[str, str]:
-    require_elsewhere(job, "path", "episodes")
+    job.require_elsewhere("path", "episodes")
     path = job.settings.path.rstrip("/")
     folder = job.recipe.resolve(path)
     if not (folder / BANK_MANIFEST).is_file():
@@ -40,7 +40,7 @@ def build(job: Job[ImportedBank], folder: Path) -> Stats:
     rows = feature_file(source / manifest.bank).count
     # Loaders know no recipe. The way to the bank depends on `output`, so it stays out of the hashed file.
     way = job.settings.path
-    if not Path(way).expanduser().is_absolute():
+    if not os.path.isabs(os.path.expanduser(way)):
         way = os.path.relpath(source.resolve(), (job.store.output / job.name).resolve())
     return {"rows": rows, "hidden_size": manifest.hidden_size, "model": manifest.model_path, "bank_folder": way}
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.banks.checks import texts_without_rows
-from corpus_assets.banks.direct import write_direct
 from corpus_assets.banks.episodes import part_pieces
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
@@ -31,6 +30,7 @@ from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import Bank, feature_file, scans_of, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
+from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats

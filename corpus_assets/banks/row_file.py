@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.direct import open_direct, read_direct
 from corpus_assets.core.arrays import Array
+from corpus_assets.core.direct import open_direct, read_direct
 from corpus_assets.core.errors import InputChanged
 
 BLOCK_BYTES = 2 << 20

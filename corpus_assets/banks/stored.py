@@ -27,7 +27,7 @@ from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.digests import Digests
-from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
 from corpus_assets.core.writer import HashingWriter
@@ -55,18 +55,6 @@ def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> 
             writer.write(block if isinstance(block, bytes) else block.reshape(-1).view(np.uint8).data)
     job.hashed(path, writer.sha256)
     return writer.sha256
-
-
-def require_elsewhere(job: Job[Any], *fields: str) -> None:
-    """These settings name nothing in the entry's own folder, which publishing would delete."""
-    own = (job.store.output / job.name).resolve()
-    for field in fields:
-        path = getattr(job.settings, field)
-        if path is not None and job.recipe.resolve(path).resolve().is_relative_to(own):
-            raise CorpusError(
-                f"`{field}: {path}` is in the folder of the entry {job.name}, which a build replaces. "
-                "Copy it elsewhere first, or rename the entry."
-            )
 
 
 def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None:

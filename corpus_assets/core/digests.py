@@ -26,8 +26,12 @@ def stamp(path: str | Path) -> str:
 
 
 def sha256_of(path: str | Path) -> str:
+    # Large reads, since a thread waits for the GIL after each while another is importing.
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(min(os.path.getsize(path) + 1, 8 << 20)))
     with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        while size := file.readinto(buffer):
+            digest.update(buffer[:size])
+    return digest.hexdigest()
 
 
 def _has_settled(stat: os.stat_result) -> bool:

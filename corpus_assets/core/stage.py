@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from corpus_assets.core.cache import Cache
 from corpus_assets.core.digests import Digests, stamp
-from corpus_assets.core.errors import InputChanged
+from corpus_assets.core.errors import CorpusError, InputChanged
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.settings import Recipe, Settings
 from corpus_assets.core.store import Store
@@ -38,6 +39,7 @@ class Job(Generic[S]):
     outside: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.outside` returned
     work: Counter[str] = field(default_factory=Counter)  # what this run did; never stored in an asset
     cache_used: set[str] = field(default_factory=set)
+    memo: dict[object, Any] = field(default_factory=dict)  # what its checks share, for this one run
 
     def input(self, name: str) -> Asset:
         """The published input, in the version that this job is about."""
@@ -55,6 +57,16 @@ class Job(Generic[S]):
             with open(self.store.cache_claims(self.name), "a") as claims:
                 claims.writelines(f"\n{key}" for key in new)
         return Cache(self.store.cache / area)
+
+    def require_elsewhere(self, *fields: str) -> None:
+        """These settings name nothing in an entry's folder, which publishing would delete."""
+        for name, key in product(self.recipe.assets, fields):
+            path = getattr(self.settings, key)
+            if path and self.recipe.resolve(path).resolve().is_relative_to((self.store.output / name).resolve()):
+                raise CorpusError(
+                    f"`{key}: {path}` is in the folder of the entry {name}, which a build replaces. "
+                    "Copy it elsewhere first, or rename the entry."
+                )
 
     def hashed(self, path: Path, sha256: str) -> None:
         """Give the hash of a finished output file that was hashed as it was written, to save a pass."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
 from corpus_assets.core.engine import Outcome, stage_of
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.stage import Job
@@ -17,7 +19,9 @@ from corpus_assets.report.summary import as_markdown, checks_as_markdown
 
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
-    previews = stage_of(job.settings).preview(job, asset)
+    previews: dict[str, str] = {}
+    with suppress(CorpusError, OSError):  # the asset is published, even if what it was made from has just gone
+        previews = stage_of(job.settings).preview(job, asset)
     common = {
         "sha256": dg.MetadataValue.text(asset.manifest.sha256),
         "status": outcome.status,

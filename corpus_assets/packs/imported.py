@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.packs.format import IMPORT_RECORD, ImportRecord, Pack
@@ -15,13 +14,7 @@ from corpus_assets.packs.views import preview, show
 
 
 def outside(job: Job[ImportedPack]) -> dict[str, str]:
-    folder = job.recipe.resolve(job.settings.path).resolve()
-    for name in job.recipe.assets:
-        if folder.is_relative_to((job.store.output / name).resolve()):
-            raise CorpusError(
-                f"`path: {job.settings.path}` is in the folder of the entry {name}, which a build replaces. "
-                "Copy the pack elsewhere first."
-            )
+    job.require_elsewhere("path")
     return hashes_at(job, job.settings.path)
 
 
@@ -30,7 +23,7 @@ def build(job: Job[ImportedPack], folder: Path) -> Stats:
     pack = Pack(job.recipe.resolve(path), job.settings.holdout_epoch)
     write_json(folder / IMPORT_RECORD, ImportRecord(path, pack.holdout_epoch, job.outside))
     # Loaders know no recipe. The way to the pack depends on `output`, so it stays out of the hashed file.
-    relative = not Path(path).expanduser().is_absolute()
+    relative = not os.path.isabs(os.path.expanduser(path))
     way = os.path.relpath(pack.folder.resolve(), (job.store.output / job.name).resolve()) if relative else path
     return stats_of(pack) | {"pack_folder": way}
 

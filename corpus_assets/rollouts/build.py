@@ -52,6 +52,7 @@ def finished_files(job: Job[RolloutTables]) -> list[str]:
 
 
 def file_hashes(job: Job[RolloutTables]) -> dict[str, str]:
+    job.require_elsewhere("path")
     folder, names = job.recipe.resolve(job.settings.path), finished_files(job)
     return dict(zip(names, job.digests.of_all([folder / name for name in names]), strict=True))
 

@@ -19,6 +19,7 @@ from corpus_assets.tokenizer.template import ChatTemplate
 
 _SPACE = re.compile(r"\s*")
 _NEXT_TAG = re.compile(rf"\s*(?:{TAG})")
+_TAGS = re.compile(rf"(?:\s*(?:{TAG}))+")
 _STUB_REPLY: Message = {"role": "assistant", "content": MARKS[STUB]}
 _STUB_QUESTION: Message = {"role": "user", "content": "a"}
 
@@ -58,7 +59,13 @@ def learn_endings(template: ChatTemplate) -> Endings:
         earlier = "".join(ATOM.findall(earlier)[:1])
         return Endings(after_last, earlier, earlier, by_next_header=False)
     by_next_header = not earlier and bool(_NEXT_TAG.match(between))
-    return Endings(after_last, after_last.strip(), earlier, by_next_header)
+    return Endings(after_last, _terminator(after_last), _terminator(earlier), by_next_header)
+
+
+def _terminator(ending: str) -> str:
+    """Fixed text after the end-of-turn tags, such as a rule, is the template's: the model has stopped by then."""
+    tags = _TAGS.match(ending)
+    return (tags[0] if tags else ending).strip()
 
 
 class Deriver:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array, offsets_of, owners
 from corpus_assets.core.cache import mapped
-from corpus_assets.core.writer import HashingWriter
+from corpus_assets.core.direct import write_direct
 from corpus_assets.shards.format import shard_name
+from corpus_assets.shards.survey import Survey
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import RECORD, Records
 
@@ -50,22 +51,32 @@ def plan_shards(
     return shards, offsets
 
 
-def write_shard(tokenizer: TokenizerInfo, shard: Shard) -> str:
-    """Returns the file's sha256."""
+def write_shard(tokenizer: TokenizerInfo, shard: Shard) -> tuple[str, Survey]:
+    """Returns the file's sha256, and what the checks need to know of its ids."""
+    parts = []
+
+    def surveyed() -> Iterator[Array]:
+        for block in _blocks(tokenizer, shard):
+            parts.append(Survey.of(block, tokenizer.eos_id))
+            yield block
+
+    return write_direct(shard.path, surveyed()), Survey.joined(parts)
+
+
+def _blocks(tokenizer: TokenizerInfo, shard: Shard) -> Iterator[Array]:
+    """The shard's ids, in one buffer that is filled again and again."""
     records = replace(shard.chunks, table=np.frombuffer(mapped(shard.table), RECORD)[shard.rows])
     all_offsets = offsets_of(records.table["length"] + 1)
-    buffers = cycle(np.empty((2, min(BLOCK_TOKENS, shard.tokens)), tokenizer.dtype))
-    with HashingWriter(shard.path) as file:
-        for start in range(shard.lead, shard.lead + shard.tokens, BLOCK_TOKENS):
-            block = next(buffers)[: shard.lead + shard.tokens - start]
-            rows = _touching(all_offsets, start, start + len(block))
-            offsets = all_offsets[rows.start : rows.stop + 1] - start
-            records.take(rows).copy_into(block, offsets[:-1])
-            ends = offsets[1:]
-            block[ends[ends <= len(block)] - 1] = tokenizer.eos_id
-            block[max(0, offsets[-1]) :] = tokenizer.pad_id
-            file.write(block.data)
-    return file.sha256
+    buffer = np.empty(min(BLOCK_TOKENS, shard.tokens), tokenizer.dtype)
+    for start in range(shard.lead, shard.lead + shard.tokens, BLOCK_TOKENS):
+        block = buffer[: shard.lead + shard.tokens - start]
+        rows = _touching(all_offsets, start, start + len(block))
+        offsets = all_offsets[rows.start : rows.stop + 1] - start
+        records.take(rows).copy_into(block, offsets[:-1])
+        ends = offsets[1:]
+        block[ends[ends <= len(block)] - 1] = tokenizer.eos_id
+        block[max(0, offsets[-1]) :] = tokenizer.pad_id
+        yield block
 
 
 def _touching(offsets: Array, start: int, stop: int) -> slice:

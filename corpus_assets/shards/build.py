@@ -20,6 +20,7 @@ from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
 from corpus_assets.shards.format import CORPUS_MANIFEST, IndexPart, documents_path, dtype_name, write_index
 from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
+from corpus_assets.shards.survey import remember_survey
 from corpus_assets.shards.views import preview, show, write_record_audit
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
@@ -129,8 +130,9 @@ def _write_streams(
             shards += [(split, shard) for shard in plan]
         costs = [shard.tokens * width // 4 for _, shard in shards]
         write = partial(write_shard, tokenizer)
-        digests = job.workers.map(write, [shard for _, shard in shards], label="writing", costs=costs)
-    for (split, shard), digest in zip(shards, digests, strict=True):
+        written = job.workers.map(write, [shard for _, shard in shards], label="writing", costs=costs)
+    for (split, shard), (digest, survey) in zip(shards, written, strict=True):
+        remember_survey(job, shard.path, tokenizer.eos_id, survey)
         job.hashed(shard.path, digest)
         splits[split]["files"].append({"name": shard.path.name, "bytes": shard.tokens * width, "sha256": digest})
     return splits

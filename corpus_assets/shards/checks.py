@@ -1,15 +1,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, strings, to_numpy
+from corpus_assets.core.arrays import offsets_of, owners, positions_in, strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
@@ -24,39 +20,11 @@ from corpus_assets.shards.index_checks import (
     splits_are_disjoint,
 )
 from corpus_assets.shards.settings import TokenShards
+from corpus_assets.shards.survey import Survey, surveys
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.sources.reading import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import read_info
-
-Found = TypeVar("Found")
-SCAN_TOKENS = 32_000_000
-CACHED_TOKENS = 1 << 18
-
-
-def _scan(job: Job[TokenShards], stream: Stream, look: Callable[[Array, int], Found]) -> list[Found]:
-    """`look` at each stretch of ids, given with its position, on all workers."""
-    tasks = [
-        (path, int(first), start, min(SCAN_TOKENS, int(last - first) - start))
-        for path, first, last in zip(stream.paths, stream.offsets, stream.offsets[1:], strict=False)
-        for start in range(0, last - first, SCAN_TOKENS)
-    ]
-    costs = [count // 10 for *_, count in tasks]
-    return job.workers.map(partial(_look_at, stream.dtype, look), tasks, label="checking", costs=costs)
-
-
-def _look_at(dtype: np.dtype[Any], look: Callable[[Array, int], Found], task: tuple[Path, int, int, int]) -> Found:
-    path, first, start, count = task
-    return look(np.asarray(np.memmap(path, dtype, "r", start * dtype.itemsize, count)), first + start)
-
-
-def _largest(ids: Array, position: int) -> tuple[int, int]:
-    return int(ids.max()), position
-
-
-def _positions_of(token: int, ids: Array, position: int) -> Array:
-    starts = range(0, len(ids), CACHED_TOKENS)
-    return np.concatenate([np.flatnonzero(ids[at : at + CACHED_TOKENS] == token) + (position + at) for at in starts])
 
 
 @check()
@@ -90,11 +58,11 @@ def ids_in_range(job: Job[TokenShards], asset: Asset) -> str:
         size = stream.manifest["vocab_size"]
         if size - 1 > np.iinfo(stream.dtype).max:
             raise CheckFailed(f"{stream.dtype.name} cannot hold a vocabulary of {size:,}.")
-        for found, position in _scan(job, stream, _largest):
-            if found >= size:
-                position += int(stream.read(position, position + SCAN_TOKENS).argmax())
-                raise CheckFailed(f"{split} has the id {found} at token {position:,}; the vocabulary has {size:,}.")
-            largest = max(largest, found)
+        for survey, start in zip(surveys(job, stream), stream.offsets.tolist(), strict=False):
+            if survey.largest >= size:
+                position = start + int(next(stream.views(start, len(stream))).argmax())
+                raise CheckFailed(f"{split} has the id {survey.largest} at token {position:,}, of only {size:,} ids.")
+            largest = max(largest, survey.largest)
     return f"The largest id is {largest:,}, of a vocabulary of {size:,}."
 
 
@@ -107,7 +75,7 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
         starts, lengths = read_spans(stream.documents)
         if not len(starts):
             continue
-        found = np.concatenate(_scan(job, stream, partial(_positions_of, stream.manifest["eos_token_id"])))
+        found = Survey.joined(surveys(job, stream)).eos_positions
         found = found[found < stream.real_tokens]
         ends = starts + lengths - 1
         total += len(ends)

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from corpus_assets.banks import direct, lines, merge, row_file
+from corpus_assets.banks import lines, merge, row_file
+from corpus_assets.core import direct
 from corpus_assets_tests.banks.samples import (
     edit_json,
     episodes,

@@ -7,7 +7,7 @@ import pytest
 
 from corpus_assets.core import digests, store
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.shards import assembly, build
+from corpus_assets.shards import assembly
 from corpus_assets_tests.project import documents, shard_project
 
 
@@ -45,7 +45,8 @@ def test_a_failed_check_publishes_nothing(project, monkeypatch):
     shard_project(project).build()
     before = snapshot(project.output / "shards")
     project.edit("shards", context=32)
-    monkeypatch.setattr(build, "write_shard", lambda info, shard: assembly.write_shard(replace(info, eos_id=9), shard))
+    blocks = assembly._blocks
+    monkeypatch.setattr(assembly, "_blocks", lambda info, shard: blocks(replace(info, eos_id=9), shard))
     assert "Check records_end_in_eos failed" in project.error()
     assert snapshot(project.output / "shards") == before
     assert not list((project.output / ".staging").iterdir())

@@ -47,7 +47,7 @@ def run(request, report):
         if state["watching"]:
             state["points"] += 1
             os.write(report, b".")
-            if state["points"] == request["point"]:
+            if request["point"] and state["points"] >= request["point"]:
                 state["watching"] = False
                 strike(request["fault"], root / request["victim"])
 

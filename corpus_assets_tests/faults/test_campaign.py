@@ -143,7 +143,7 @@ def test_a_fault(before, sabotage, undisturbed, tmp_path, asset, fault, workers)
     point = random.Random(f"{asset} {fault} {workers}").randint(1, points)
 
     result = sabotage(project, asset, workers, fault, point)
-    assert result["points"] == point
+    assert result["points"] >= point
     assert result["status"] in {"kill": [-9], "ctrl_c": [130, -2]}.get(fault, [0, 1]), result["printed"]
     assert "Traceback" not in result["printed"], result["printed"]
     deadline = time.monotonic() + 20

@@ -81,7 +81,7 @@ def test_a_pack_in_an_entrys_own_folder_is_not_replaced(project, folder):
     project.recipe(old={"kind": "imported_pack", "path": "packs/old"}, both={"kind": "merged_pack", "packs": "old"})
     project.build()
     project.recipe(both={"kind": "imported_pack", "path": "build/both"})
-    assert "Copy the pack elsewhere" in project.error()
+    assert "Copy it elsewhere" in project.error()
     assert len(read_pieces(project.output / "both", 0)) == 40
 
 

@@ -46,6 +46,11 @@ def test_every_message_alike_or_like_markup(text):
     assert masker.analyse(conversation).segments[1::2] == [text + END] * 3
 
 
+def test_fixed_text_after_the_end_of_a_turn_is_not_trained():
+    masker = looped("<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n---\n", after="The end.")
+    assert trained(masker, U("a"), A("b"), U("c"), A("d")) == [f"b{END}", f"d{END}"]
+
+
 def test_a_template_that_trims():
     assert trained(masker_of("llama3"), U(" a "), A("\n b \n"), U("c"), A("d ")) == ["b<|eot_id|>", "d<|eot_id|>"]
 
