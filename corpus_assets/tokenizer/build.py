@@ -43,8 +43,10 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
 
     settings = job.settings
     context: int | None
+    origin = {}
     if settings.pretrained:
         found = load_pretrained(job)
+        origin = {"commit": found.commit} if found.commit else {}
         tokenizer_json, named, template, context = (
             found.tokenizer_json,
             found.named_tokens,
@@ -75,6 +77,7 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
         "sample_rows": sum(sample["sample_rows_by_file"].values()),
         "sample_bytes": sum(sample["sample_utf8_bytes_by_file"].values()),
         "engine": engine,
+        **origin,
     }
 
 

@@ -17,6 +17,7 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.core.stage import Job
 from corpus_assets.tokenizer.format import CONFIG, TEMPLATE, TOKENIZER_JSON
+from corpus_assets.tokenizer.reference import load_reference
 from corpus_assets.tokenizer.settings import EOS, Tokenizer
 
 _COMPANIONS = (CONFIG, "special_tokens_map.json", "config.json", TEMPLATE, "chat_template.json")
@@ -30,6 +31,7 @@ class Pretrained:
     named_tokens: dict[str, str]
     template: str | None
     context: int | None
+    commit: str | None  # on the hub
 
 
 def local_files(job: Job[Tokenizer]) -> list[Path]:
@@ -45,8 +47,10 @@ def local_files(job: Job[Tokenizer]) -> list[Path]:
 def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
     name = job.settings.pretrained or ""
     path = job.recipe.resolve(name)
+    commit = None
     if not path.exists():
-        path = _download(name, job.settings.revision)
+        path = _download(name, _first_commit(job) or job.settings.revision)
+        commit = path.name
     folder = _companion_folder(path)
     found = {
         file: _read_config(folder / file)
@@ -59,7 +63,7 @@ def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
     file = path / TOKENIZER_JSON if path.is_dir() else path
     raw = file.read_bytes().removeprefix(b"\xef\xbb\xbf") if file.exists() else _convert(path, name, config)
     try:
-        backend = Backend.from_buffer(raw)
+        backend = load_reference(raw, False)
     except Exception as error:  # `tokenizers` raises no narrower type
         raise CorpusError(f"{name} is not a tokenizer.json ({error}). Save the tokenizer again.") from error
     named = _named_tokens(job, backend, config, found.get("config.json", {}))
@@ -69,7 +73,16 @@ def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
         template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
     context = config.get("model_max_length")
     context = context if isinstance(context, int) and context < 2**31 else None
-    return Pretrained(_completed(raw, backend, config, named), named, template, context)
+    return Pretrained(_completed(raw, backend, config, named), named, template, context, commit)
+
+
+def _first_commit(job: Job[Tokenizer]) -> str | None:
+    """A new template or a damaged folder must not take up what has been pushed to the hub since."""
+    wanted = job.settings.as_json()
+    for asset in [] if job.retrain else job.store.kept_versions(job.name):
+        if all(asset.manifest.fingerprint.settings.get(key) == wanted.get(key) for key in ("pretrained", "revision")):
+            return asset.manifest.stats.get("commit")
+    return None
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -161,11 +174,13 @@ def _completed(raw: bytes, backend: Backend, config: dict[str, Any], named: dict
     for content in dict.fromkeys(named.values()):
         if content not in present or not present[content].special:
             tokens.append(AddedToken(content, special=True, normalized=False))
-    ids = [token["id"] for token in msgspec.json.decode(raw).get("added_tokens", [])]
+    saved = msgspec.json.decode(raw)
+    ids = [token["id"] for token in saved.get("added_tokens", [])]
     dropout = getattr(backend.model, "dropout", None)
-    changed = tokens or dropout or backend.truncation or backend.padding
+    changed = tokens or dropout or saved.get("truncation") or saved.get("padding")
     if not changed and sorted(ids) == sorted(backend.get_added_tokens_decoder()):
         return raw
+    backend = Backend.from_buffer(raw)  # the one that was given is shared
     if dropout:  # it skips merges at random, so no two builds would agree
         backend.model.dropout = None
     backend.no_truncation()

@@ -1,9 +1,11 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
 
+from corpus_assets.tokenizer import pretrained
 from corpus_assets_tests.project import hub_tokenizer
 from corpus_assets_tests.tokenizer.zoo import GPT2, SMOLLM2, XLMR, reference, tokenizer_json
 
@@ -31,6 +33,18 @@ def test_hub_tokenizers_load_back_and_give_their_own_ids(project, name, eos):
     round_trips = outcomes["tok"].checks["round_trips"]
     assert (round_trips.passed, round_trips.blocking) == (name != XLMR, False)
     assert outcomes["shards"].stats["dtype"] == ("uint32" if name == XLMR else "uint16")
+
+
+def test_a_hub_tokenizer_keeps_its_first_commit(project, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        pretrained, "_download", lambda _, revision: asked.append(revision) or Path(hub_tokenizer(GPT2))
+    )
+    commit = shards_with(project, ["text"], pretrained=GPT2).build("tok")["tok"].stats["commit"]
+    shutil.rmtree(project.output / "tok")
+    project.build("tok")
+    project.build("tok", retrain=True)
+    assert asked == [None, commit, None]
 
 
 def test_a_special_tokens_spelling_stays_text_unless_allowed(project):
