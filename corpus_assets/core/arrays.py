@@ -63,8 +63,8 @@ def slices(offsets: Array, data: Array) -> Iterator[memoryview]:
 
 
 def compress(values: Array, keep: Array) -> Array:
-    """`values[keep]`, three to ten times faster on bytes."""
-    return to_numpy(to_arrow(values).filter(to_arrow(keep)))
+    """`values[keep]`, three to ten times faster on many bytes."""
+    return values[keep] if len(values) < 8192 else to_numpy(to_arrow(values).filter(to_arrow(keep)))
 
 
 def owners(offsets: Array, positions: Array) -> Array:

@@ -17,7 +17,8 @@ TEMPORARY_SUFFIX = ".partial"
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     """A new file that takes `path`'s place if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():  # mkdir would take the folder's lock even where it exists
+        path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:
         with open(temporary, "wb") as file:
@@ -25,8 +26,9 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
         if durable:
             sync(temporary)
         os.replace(temporary, path)
-    finally:
+    except BaseException:
         temporary.unlink(missing_ok=True)
+        raise
 
 
 def sync(path: Path) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import mmap
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,6 +24,7 @@ from corpus_assets.core.arrays import Array
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.errors import CorpusError
 
+MAP_WORTHY_BYTES = 1 << 16
 _TRAILER = struct.Struct("<QQ")  # payload bytes, checksum
 
 
@@ -32,7 +34,9 @@ def cache_key(*parts: object) -> str:
 
 def mapped(path: str | Path) -> memoryview:
     """A file's bytes, unmapped once the last view of them is gone."""
-    with open(path, "rb") as file:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size < MAP_WORTHY_BYTES:
+            return memoryview(file.readall())
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
