@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corpus_assets.core.arrays import offsets_of
-from corpus_assets.core.atomic import sync
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
@@ -35,13 +33,10 @@ def build(job: Job[MergedPack], folder: Path) -> Stats:
     dtype = max((pack.tokens.dtype for pack in packs), key=lambda each: np.iinfo(each).max).newbyteorder("<")
     copier = Copier(job, total * dtype.itemsize)
     write_array(copier.write, folder / TOKENS, (pack.tokens for pack in packs), dtype, total)
-    with ThreadPoolExecutor(1) as background:
-        flushed = background.submit(sync, folder / TOKENS)  # the disk works while we shuffle
-        training = joined([pack.training for pack in packs], offsets)
-        holdout = joined([pack.holdout for pack in packs], offsets)
-        repeated = repeated_in_training(np.asarray(np.load(folder / TOKENS, mmap_mode="r")), training, holdout)
-        write_epochs(copier.write, folder, training, holdout[~repeated], job.settings.epochs, job.seed)
-        flushed.result()
+    training = joined([pack.training for pack in packs], offsets)
+    holdout = joined([pack.holdout for pack in packs], offsets)
+    repeated = repeated_in_training(np.asarray(np.load(folder / TOKENS, mmap_mode="r")), training, holdout)
+    write_epochs(copier.write, folder, training, holdout[~repeated], job.settings.epochs, job.seed)
     removed = {"holdout_pieces_removed": int(repeated.sum())}
     metadata = packs[0].raw_metadata | {
         "total_length": total,

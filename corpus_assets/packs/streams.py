@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.core.direct import write_direct
 from corpus_assets.core.stage import Job
-from corpus_assets.core.writer import HashingWriter
 
 WRITE_ITEMS = 1 << 22
 COMPARE_ITEMS = 1 << 18  # the result of a comparison stays in the processor's cache
@@ -29,14 +30,13 @@ class Copier:
         job.observer.progress("writing", 0, expected_bytes)
 
     def write(self, path: Path, header: bytes, values: Iterable[Array], dtype: np.dtype[Any]) -> None:
-        with HashingWriter(path) as file:
-            file.write(header)
-            for block in blocks(values, WRITE_ITEMS):
-                stored = np.ascontiguousarray(block, dtype)
-                file.write(stored.data)
-                self._done += stored.nbytes
-                self._job.observer.progress("writing", min(self._done, self._total), self._total)
-        self._job.hashed(path, file.sha256)
+        self._job.hashed(path, write_direct(path, chain([header], self._stored(values, dtype))))
+
+    def _stored(self, values: Iterable[Array], dtype: np.dtype[Any]) -> Iterator[Array]:
+        for block in blocks(values, WRITE_ITEMS):
+            yield np.ascontiguousarray(block, dtype)
+            self._done += len(block) * dtype.itemsize
+            self._job.observer.progress("writing", min(self._done, self._total), self._total)
 
 
 def first_difference(found: Iterable[Array], expected: Iterable[Array]) -> int | None:

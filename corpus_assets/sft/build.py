@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from corpus_assets.core.arrays import Array, offsets_of, scrambled
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.core.writer import HashingWriter
 from corpus_assets.sft.encoding import MASKING_VERSION, NO_TARGET, TOO_LONG, UNTERMINATED, lost_flag
 from corpus_assets.sft.format import SftManifest, SplitCounts, ids_path, mask_path, write_manifest
 from corpus_assets.sft.inputs import from_rollouts, masked_records, offered_rows, tokenizer_of
@@ -18,9 +18,9 @@ from corpus_assets.sft.packing import place
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, have_targets, ids_and_mask
 from corpus_assets.sft.views import preview, show, write_picture
-from corpus_assets.shards.format import documents_path, dtype_name, dtype_named, write_documents
+from corpus_assets.shards.format import IndexPart, documents_path, dtype_name, dtype_named, write_index
 from corpus_assets.sources.account import Account
-from corpus_assets.sources.format import SPLITS, TRAIN, Rows
+from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
 from corpus_assets.sources.selection import drop_duplicates_and_leaks
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import LOST_BYTES, Records, drop_unusable
@@ -121,13 +121,19 @@ def _write_split(
     order = np.argsort(scrambled(rows.table["text_hash"][positions], job.seed), kind="stable")
     starts, count = place(records.table["length"][order], size, job.seed, best_fit=job.settings.packing == "best_fit")
     order, starts = order[np.argsort(starts)], np.sort(starts)
-    records, origins = records.take(order), rows.table[positions[order]]
+    records = records.take(order)
     lengths = records.table["length"]
-    write_documents(
-        documents_path(prefix.parent, prefix.name), starts, lengths, rows.files, origins["file"], origins["row"]
-    )
+    index = _index_parts(rows, positions[order], starts, lengths)
+    write_index(documents_path(prefix.parent, prefix.name), rows.files, index)
     trained = _write_pair(job, tokenizer, prefix, records, starts, count * size) if count else 0
     return SplitCounts(count, len(starts), int(lengths.sum(dtype=np.int64)), trained)
+
+
+def _index_parts(rows: Rows, positions: Array, starts: Array, lengths: Array) -> Iterator[IndexPart]:
+    for first in range(0, len(positions), ROW_GROUP):
+        part = slice(first, first + ROW_GROUP)
+        origins = rows.table[positions[part]]
+        yield starts[part], lengths[part], origins["file"], origins["row"]
 
 
 def _write_pair(
@@ -136,7 +142,7 @@ def _write_pair(
     """Returns the number of trained tokens."""
     size, trained = job.settings.sequence_length, 0
     step = max(1, BLOCK_TOKENS // size) * size
-    with HashingWriter(ids_path(prefix)) as ids_file, HashingWriter(mask_path(prefix)) as mask_file:
+    with open(ids_path(prefix), "wb") as ids_file, open(mask_path(prefix), "wb") as mask_file:
         for start in range(0, tokens, step):
             items = np.full(min(step, tokens - start), tokenizer.pad_id, ITEM)
             inside = slice(*np.searchsorted(starts, [start, start + step]))
@@ -146,8 +152,6 @@ def _write_pair(
             mask_file.write(mask.data)
             trained += int(np.count_nonzero(mask))
             job.observer.progress(f"writing {prefix.name}", start + len(items), tokens)
-    job.hashed(ids_path(prefix), ids_file.sha256)
-    job.hashed(mask_path(prefix), mask_file.sha256)
     return trained
 
 
