@@ -20,7 +20,7 @@ from corpus_assets.rollouts.loading import load_samples
 from corpus_assets.rollouts.samples import Sample, ids_of, whole_mask
 from corpus_assets.rollouts.vocabulary import Decoder, require_same_tokenizer
 from corpus_assets.sources.files import Handle, handles_for
-from corpus_assets.sources.format import ROW, TRAIN, Columns, Content, Rows, SourceFile
+from corpus_assets.sources.format import ROW, TRAIN, VALIDATION, Columns, Content, Rows, SourceFile
 from corpus_assets.sources.splits import assign_splits
 from corpus_assets.tokenizer.format import TOKENIZER_JSON, TokenizerInfo
 from corpus_assets.tokenizer.records import RECORD, Records
@@ -40,14 +40,15 @@ def rollout_rows(
 ) -> tuple[Rows, dict[str, Array]]:
     """Every sample of the named rollout tables, and by reason the positions of those not to train on.
 
-    Such a sample is in the train split with a text hash of its own, so it never displaces or bars another.
+    Such a sample has a text hash of its own, so it displaces no other. If it is held out, as every sample of an eval
+    step is, it still bars its prompt from training.
     """
     asset = job.input(name)
     dump = read_dump(asset.folder)
     for saved in handles_for(job, dump.tokenizer).values():
         if Path(saved.name).name == TOKENIZER_JSON:
             require_same_tokenizer(tokenizer, Path(saved.path), saved.name)
-    samples = read_numbers(asset.folder, "samples", "total_length", "reward", "raw_reward")
+    samples = read_numbers(asset.folder, "samples", "evaluation", "total_length", "reward", "raw_reward")
     evidence = read_table(asset.folder, "evidence", "unfit", "text_hash", "text_hash_low", "key_hash", "key_bucket")
     counts = [file.samples for file in dump.files]
     table = np.zeros(sum(counts), ROW)
@@ -55,6 +56,7 @@ def rollout_rows(
     table["row"] = np.arange(len(table)) - offsets_of(counts)[table["file"]]
     table["bytes"], table["key_hash"] = 4 * samples["total_length"], to_numpy(evidence["key_hash"])
     table["split"] = assign_splits(table["key_hash"], to_numpy(evidence["key_bucket"]), dump.validation, dump.test)
+    table["split"][samples["evaluation"] & (table["split"] == TRAIN)] = VALIDATION
 
     fit = to_numpy(evidence["unfit"].is_null())
     for field in ("text_hash", "text_hash_low"):
@@ -68,7 +70,6 @@ def rollout_rows(
         rounded = np.float32(min_reward)  # a train side that keeps rewards in float32 makes 0.7 into 0.69999999
     dropped["low_reward"] = np.flatnonzero(fit & (reward < min_reward) & (reward != rounded))
     for positions in dropped.values():
-        table["split"][positions] = TRAIN
         table["text_hash"][positions] = scrambled(positions, xxhash.xxh32_intdigest(name.encode()))
 
     columns = Columns(messages="samples")

@@ -25,6 +25,7 @@ from corpus_assets.sources.selection import drop_duplicates_and_leaks
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import LOST_BYTES, Records, drop_unusable
 
+SELECTION_VERSION = 1  # raise it when other rows would be kept, which leaves the cached tokens good
 BLOCK_TOKENS = 2_000_000
 
 
@@ -174,4 +175,4 @@ def _totals(manifest: SftManifest) -> Stats:
     }
 
 
-STAGE = Stage(version=MASKING_VERSION, build=build, seeded=True, preview=preview, show=show)
+STAGE = Stage(version=MASKING_VERSION + SELECTION_VERSION, build=build, seeded=True, preview=preview, show=show)

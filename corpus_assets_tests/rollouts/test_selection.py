@@ -133,6 +133,35 @@ def test_a_question_that_another_source_holds_out_is_not_trained_on(project, dum
     assert list(packed(project, "test")) == [("exam.jsonl", 0)]
 
 
+def test_a_prompt_of_an_eval_step_is_not_trained_on(project, dump, tokenizer):
+    write_step(dump, 0, [said(tokenizer, index) for index in range(4)])
+    project.jsonl("chat.jsonl", [{"question": f"QUESTION {number}?", "answer": "Yes."} for number in (8, 9)])
+    project.edit("chat", kind="source", files="chat.jsonl", split="train")
+    project.edit("best", sources=["rl", "chat"])
+    write_rollout(dump, 0, [said(tokenizer, 3, reward=0.0), said(tokenizer, 18)], evaluation=True)
+    aged(dump)
+    project.build()
+    assert set(packed(project)) == {("dump/rollout_data/0.pt", 0), ("dump/rollout_data/0.pt", 1), ("chat.jsonl", 0)}
+    leaks = [row for row in project.table("best/dropped.parquet") if row["reason"] == "leak"]
+    assert [(row["row"], row["matched_row"]) for row in leaks] == [(1, 1), (2, 0), (3, 0)]
+    assert {row["matched_file"] for row in leaks} == {"dump/rollout_data/eval_0.pt"}
+
+
+def test_a_held_out_prompt_stays_so_whatever_its_rewards(project, dump, tokenizer):
+    write_step(dump, 0, [said(tokenizer, 0, reward=0.0)])
+    project.jsonl("chat.jsonl", [{"question": f"Question {number}?", "answer": "Yes."} for number in range(2)])
+    project.edit("chat", kind="source", files="chat.jsonl", split="train")
+    project.edit("rl", test=1)
+    project.edit("best", sources=["rl", "chat"])
+    project.build()
+    assert dropped(project) == {("dump/rollout_data/0.pt", 0): "low_reward", ("chat.jsonl", 0): "leak"}
+
+
+def test_a_run_that_has_no_step_yet_adds_nothing(project, dump, tokenizer):
+    dump.mkdir()
+    assert "No training rows are left in rl (0 rows read)" in project.error()
+
+
 def test_without_a_saved_tokenizer_ours_must_decode_the_responses(project, dump, tokenizer, tokenizers):
     samples = [said(tokenizer, index) for index in range(4)]
     samples[0]["response"] = samples[0]["response"].removesuffix("<|im_end|>") + "\n"
