@@ -45,9 +45,13 @@ def choose_columns(layout: Layout, settings: Source, file: str) -> Columns:
         optional += ["think"] * ("prompt" in chosen)
     if "text" not in chosen:
         optional += ["system", "tools"]
-    if folded(chosen.get("prompt", "")) == "instruction":
-        optional.append("input")  # Alpaca
     spoken = {name for role, name in chosen.items() if role != "split_by"}
+    if folded(chosen.get("prompt", "")) == "instruction":
+        context = _context([name for name in names if name not in spoken], file)
+        if context:
+            chosen["input"] = context
+        else:
+            optional.append("input")  # Alpaca
     for role in optional:
         # In JSON, the first row with tools or a system prompt may come long after those surveyed.
         name = _find(names, role) or (role if layout.open_ended and role != "kind" else None)
@@ -56,6 +60,17 @@ def choose_columns(layout: Layout, settings: Source, file: str) -> Columns:
     if twice := [name for name in chosen.values() if names.count(name) > 1]:
         raise CorpusError(f"{file} has more than one column named {twice[0]!r}. Rename all but one.")
     return Columns(**chosen)
+
+
+def _context(names: list[str], file: str) -> str | None:
+    """Dolly's `context`, which is to an instruction what Alpaca's `input` is."""
+    context, other = _find(names, "context"), _find(names, "input")
+    if context and other:
+        raise CorpusError(
+            f"{file} has both {other!r} and {context!r}, and only one can follow the instruction. "
+            "Join them in one column, or rename the one that the model should not see."
+        )
+    return context
 
 
 def _spelled(names: list[str], *wanted: str) -> list[str]:

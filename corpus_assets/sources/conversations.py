@@ -17,6 +17,8 @@ THINK, END_THINK = "<think>", "</think>"
 _SHAREGPT_ROLES = {"human": "user", "observation": "tool", "function_response": "tool"}
 _SHAREGPT_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model"), "assistant")
 _REASONING = ("reasoning_content", "thinking", "reasoning")
+_TEXT_KEYS = frozenset(("content", "value", "text"))
+_OTHER_KEYS = frozenset(("role", "from", "name", "tool_call_id", "tool_calls", "function_call", "weight", *_REASONING))
 _NUMBERS = msgspec.json.Encoder(decimal_format="number")
 _PLAIN_ROLES = frozenset(("system", "user", "assistant"))
 _ROLES = (*sorted(_PLAIN_ROLES), "developer", "tool", "ipython", "function")
@@ -31,9 +33,9 @@ def to_conversation(row: Mapping[str, Any]) -> Conversation | None:
     messages = _messages(row["messages"]) if "messages" in row else _exchange(row)
     if not any(message["content"].strip() or "tool_calls" in message for message in messages):
         return None
-    if "system" in row and (system := _text(row["system"], "system")) and messages[0]["role"] != "system":
+    if "system" in row and (system := _text(row["system"], "system")).strip() and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
-    if not row.get("tools") or _is_gap(row["tools"]) or not (tools := _decoded(row["tools"], "tools")):
+    if not row.get("tools") or not (tools := _decoded(row["tools"], "tools")):
         return {"messages": messages}
     tools = [_decoded(tool, "tools") for tool in (tools if isinstance(tools, list) else [tools])]
     if not all(isinstance(tool, dict) for tool in tools):
@@ -78,7 +80,7 @@ def _is_turns(value: object) -> bool:
 
 
 def _messages(value: object) -> list[Message]:
-    turns = value if type(value) is list else _decoded(value or [], "messages")
+    turns = value if type(value) is list else _decoded(value, "messages") or []
     if not isinstance(turns, list):
         raise BadRow("the conversation is not a list of messages")
     return [_message(turn) for turn in turns]
@@ -105,10 +107,12 @@ def _message(turn: object) -> Message:
     message: Message = {"role": role, "content": _text(content, "content")}
     if reasoning := next((turn[key] for key in _REASONING if turn.get(key)), None):
         message["reasoning_content"] = _text(reasoning, "reasoning")
-    if calls := _decoded(calls or [], "tool_calls"):
+    if calls := _decoded(calls, "tool_calls"):
         message["tool_calls"] = [_tool_call(call) for call in (calls if isinstance(calls, list) else [calls])]
         if content is None:  # some templates tell null from an empty text
             message["null_content"] = True
+    if len(message) == 2 and not turn.keys() & _TEXT_KEYS and turn.keys() - _OTHER_KEYS:
+        raise BadRow(f"a message has no `content` or `value`, only {', '.join(map(repr, turn))}")
     message |= {key: turn[key] for key in ("name", "tool_call_id") if turn.get(key) is not None}
     weight = turn.get("weight")
     if role == "assistant" and weight not in (None, 1):
@@ -122,7 +126,7 @@ def _tool_call(call: object) -> dict[str, Any]:
     function = call.get("function") or call if isinstance(call, dict) else None
     if not isinstance(call, dict) or not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise BadRow("a tool call has no `name`")
-    arguments = _decoded(function.get("arguments") or {}, "arguments")
+    arguments = _decoded(function.get("arguments"), "arguments") or {}
     identifier = {"id": call["id"]} if call.get("id") is not None else {}
     return identifier | {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
 
@@ -147,10 +151,16 @@ def _text_part(part: object, field: str) -> str:
         raise BadRow(f"`{field}` is a list, but not of parts such as {{type, text}}")
     if part.get("type") not in ("text", "input_text", "output_text", None):
         raise BadRow(f"`{field}` has a part of type {part['type']!r}, and only text can be tokenized")
-    return _text(part.get("text") or part.get("value"), field)
+    text = part.get("text") or part.get("value", part.get("text"))
+    if text is None and (others := [repr(key) for key, value in part.items() if value and key != "type"]):
+        raise BadRow(f"`{field}` has a part with no `text`, only {', '.join(others)}")
+    return _text(text, field)
 
 
 def _decoded(value: object, field: str) -> Any:
+    """A value that may be given as a string of JSON. None for an empty cell."""
+    if _is_gap(value) or (isinstance(value, str) and not value.strip()):
+        return None
     try:
         return msgspec.json.decode(value) if isinstance(value, str) else value
     except (msgspec.DecodeError, RecursionError) as error:

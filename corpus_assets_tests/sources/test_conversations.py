@@ -5,7 +5,7 @@ import pytest
 
 from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
 from corpus_assets_tests.sft.chats import TOOLS, A, S, T, U, chat
-from corpus_assets_tests.sft.packs import sft_project, targets
+from corpus_assets_tests.sft.packs import built_tokenizer, conversations, sft_project, targets
 
 PLAIN = chat(U("a"), A("b"))
 CALL = {"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
@@ -41,6 +41,10 @@ def said(*turns):
             CALLING,
         ),
         ({"messages": None}, None),
+        ({"messages": " "}, None),
+        ({"messages": float("nan")}, None),
+        (PLAIN | {"tools": " ", "system": " "}, PLAIN),
+        (chat(U([{"type": "text", "text": "a", "image": None}, {"type": "text", "text": None}]), A("b")), PLAIN),
         (chat(U(" "), A(None)), None),
         ({"prompt": "a", "answer": None}, None),
     ],
@@ -59,6 +63,10 @@ def test_every_shape_becomes_one(row, expected):
         (chat({"speaker": "a"}), "no `role` or `from`, only 'speaker'"),
         (chat({"role": "narrator", "content": "a"}), "'narrator'"),
         (chat(U([{"type": "image_url"}])), "'image_url'"),
+        (chat(U([{"image": "cat.png"}, {"text": "a"}])), "a part with no `text`, only 'image'"),
+        (chat(U([{"type": "text", "content": "a"}])), "a part with no `text`, only 'content'"),
+        (chat(U("a"), {"role": "model", "parts": [{"text": "b"}]}), "no `content` or `value`, only 'role', 'parts'"),
+        (chat({"role": "user", "Content": "a"}, A("b")), "no `content` or `value`"),
         (chat(U({"a": 1})), "of type dict"),
         (chat(A("b", weight=0.5)), "weight 0.5"),
         (chat(A("b", weight="0")), "weight '0'"),
@@ -87,6 +95,19 @@ def test_the_split_key_is_the_first_user_turn_that_says_something():
 def test_shapes_are_recognised_from_their_columns(project, row):
     sft_project(project, [row]).build()
     assert targets(project) == [["b<|im_end|>"]]
+
+
+@pytest.mark.parametrize("named", [{}, {"prompt": "instruction", "answer": "response"}])
+def test_a_context_joins_its_instruction_as_an_input_does(project, named):
+    rows = [{"instruction": "a", "Context": text, "response": "b", "category": "qa"} for text in ("", "the passage")]
+    sft_project(project, rows, source=named).build()
+    texts = [built_tokenizer(project).decode(ids.tolist()) for ids, _ in conversations(project).values()]
+    assert texts == ["user\na\nassistant\nb\n", "user\na\n\nthe passage\nassistant\nb\n"]
+
+
+def test_of_an_input_and_a_context_neither_is_lost_unsaid(project):
+    sft_project(project, [{"instruction": "a", "input": "c", "context": "d", "output": "b"}])
+    assert "has both 'input' and 'context'" in project.error()
 
 
 def test_nan_is_a_missing_value_and_a_decimal_is_its_digits():
