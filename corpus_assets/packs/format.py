@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import json
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -119,7 +120,7 @@ class Pack:
         file_names(folder)
         self.folder = folder
         self.epochs = epoch_numbers(folder)
-        self.raw_metadata: dict[str, Any] = read_json(folder / METADATA)
+        self.raw_metadata: dict[str, Any] = _read_metadata(folder / METADATA)
         try:
             self.metadata = msgspec.convert(self.raw_metadata, Metadata)
         except msgspec.ValidationError as error:
@@ -178,6 +179,14 @@ class Pack:
     def piece(self, pieces: Pieces, index: int) -> Array:
         start = int(pieces.starts[index])
         return self.tokens[start : start + int(pieces.lengths[index])]
+
+
+def _read_metadata(path: Path) -> Any:
+    """Python's `json` writes NaN and Infinity, which JSON lacks. They are read as null."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(json.loads(path.read_bytes())))
+    except (ValueError, RecursionError) as error:
+        raise CorpusError(f"{path} is not valid JSON: {error}. Mend or restore the file.") from error
 
 
 def _integers(path: Path) -> Array:

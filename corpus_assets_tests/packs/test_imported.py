@@ -100,6 +100,8 @@ BROKEN = [
     ("tokens.npy holds float64", lambda f: np.save(f / "tokens.npy", np.zeros(4))),
     ("of shape (2, 2)", lambda f: np.save(f / "tokens.npy", np.zeros((2, 2), int))),
     ("metadata.json is not valid JSON", lambda f: cut_short(f / "metadata.json")),
+    ("metadata.json is not valid JSON", lambda f: edit_metadata(f, note="\udc80")),
+    ("metadata.json is not valid JSON", lambda f: (f / "metadata.json").write_text("[" * 100_000)),
     ("Expected `object`", lambda f: (f / "metadata.json").write_text("[]")),
     ("$.max_seq_len", lambda f: edit_metadata(f, max_seq_len="64")),
     ("$.layout", lambda f: edit_metadata(f, layout="stream")),

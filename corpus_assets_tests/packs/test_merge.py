@@ -49,6 +49,12 @@ def test_the_merge_is_what_plain_numpy_gives(project, two):
     assert metadata["sources"][1].items() >= (expected | {"offset": len(tokens[0])}).items()
 
 
+def test_numbers_that_only_pythons_json_has_are_missing_values(project, two):
+    edit_metadata(two[0], loss=float("nan"), limits=[float("inf")], holdout_epoch=float("nan"))
+    assert project.build()["may"].stats["holdout_epoch"] == 2
+    assert project.json("both/metadata.json").items() >= {"loss": None, "limits": [None]}.items()
+
+
 def test_a_merge_of_merges_keeps_its_history_and_takes_no_pack_twice(project, two):
     july = add(project, "july", 3, holdout=[])
     project.edit("all", kind="merged_pack", packs=["july", "both"])
