@@ -11,7 +11,7 @@ import numpy as np
 from corpus_assets.banks.episodes import Field, Scan
 from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_count, read_text_lines, unusable
 from corpus_assets.banks.keys import KeyIndex, joined, keys_of
-from corpus_assets.banks.lines import Lines, pieces_of
+from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.stored import Bank, once
 from corpus_assets.core.arrays import Array
@@ -53,10 +53,9 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
 def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
-    pieces = pieces_of(bank.texts)
     with ThreadPoolExecutor(1) as meanwhile:
         parsed = meanwhile.submit(lambda: bank.index)
-        found = joined(job.workers.map(_text_keys, pieces, label="hashing texts", costs=[each.size for each in pieces]))
+        found = joined(keys for _, [keys] in keys_by_piece(job, "texts", _text_keys, pieces_of(bank.texts)))
     index = parsed.result()
     if len(found) != len(index.keys):
         raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
@@ -68,9 +67,9 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     return f"All {len(found):,} texts."
 
 
-def _text_keys(piece: Lines) -> Array:
+def _text_keys(piece: Lines) -> Keyed:
     try:
-        return keys_of(read_text_lines(piece.read()))
+        texts = read_text_lines(piece.read())
     except ValueError:
         for number, line in enumerate(piece.split(), piece.first_line()):
             try:
@@ -78,6 +77,7 @@ def _text_keys(piece: Lines) -> Array:
             except ValueError:
                 raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
         raise
+    return len(texts), [keys_of(texts)]
 
 
 def unusable_rows(job: Job[Any], features: RowFile, find: Callable[[], Array]) -> Array:

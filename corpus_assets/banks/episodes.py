@@ -5,24 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
-import xxhash
 
 from corpus_assets.banks.format import EPISODE_FILES
-from corpus_assets.banks.keys import KEY, joined, keys_of
-from corpus_assets.banks.lines import Lines, pieces_of
+from corpus_assets.banks.keys import joined, keys_of
+from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 
-SCAN_VERSION = 1  # raise it when the same lines would give other keys
 Field = Literal["texts", "queries", "groups"]
 FIELDS: tuple[Field, ...] = ("texts", "queries", "groups")
 
@@ -83,6 +79,10 @@ def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
         for episode in episodes:
             values.append(episode.query)
             values += [candidate.text for candidate in episode.candidates]
+    return _distinct(values)
+
+
+def _distinct(values: list[str | None]) -> list[str]:
     distinct = dict.fromkeys(map(str.strip, filter(None, values)))
     distinct.pop("", None)
     return list(distinct)
@@ -130,28 +130,17 @@ def scan_episodes(
     ranges = [
         group for pair in zip(*(part_pieces(folder, split, parts) for split in range(2)), strict=True) for group in pair
     ]
-    pieces = [piece for group in ranges for piece in group]
-    task = partial(_scan_piece, job.cache("episodes", []))
-    results = job.workers.map(task, pieces, label="reading episodes", costs=[piece.size for piece in pieces])
-    job.cache("episodes", [key for key, _, _ in results])
-    pending = iter(results)
+    pending = iter(keys_by_piece(job, "episodes", _episode_keys, [piece for group in ranges for piece in group]))
     scans = []
     for group in ranges:
         own = [next(pending) for _ in group]
-        keys = {field: joined(found[at] for _, _, found in own) for at, field in enumerate(FIELDS)}
-        scans.append(Scan(group, sum(count for _, count, _ in own), keys))
+        keys = {field: joined(found[at] for _, found in own) for at, field in enumerate(FIELDS)}
+        scans.append(Scan(group, sum(count for count, _ in own), keys))
     return list(zip(scans[::2], scans[1::2], strict=True))
 
 
-def _scan_piece(cache: Cache, piece: Lines) -> tuple[str, int, list[Array]]:
-    """Cached by the lines' content, so a merged file is not parsed again where it repeats its source."""
-    key = cache_key(SCAN_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
-    if entry := cache.get(key):
-        count, sizes = entry.meta
-        return key, count, np.split(np.frombuffer(entry.payload, KEY).copy(), np.cumsum(sizes[:-1]))
+def _episode_keys(piece: Lines) -> Keyed:
     episodes = [episode for _, episode in _numbered(piece)]
-    found = [keys_of(values_of(episodes, field)) for field in FIELDS]
-    with cache.create(key) as writer:
-        writer.write(joined(found))
-        writer.meta = len(episodes), [len(keys) for keys in found]
-    return key, len(episodes), found
+    queries, groups = (keys_of(values_of(episodes, field)) for field in FIELDS[1:])
+    candidates = keys_of(_distinct([candidate.text for episode in episodes for candidate in episode.candidates]))
+    return len(episodes), [joined([queries, candidates]), queries, groups]

@@ -142,12 +142,9 @@ def read_index(file: BinaryIO, place: Path) -> Array:
         while text:
             more = file.read(BLOCK_BYTES)
             block, _, rest = text.rpartition(b",") if more else (text, b"", b"")
-            entries = msgspec.json.decode(block + b"}" if more else block, type=dict[str, int])
-            spelled = "".join(entries)
-            if set(map(len, entries)) - {40} or spelled != spelled.lower():
-                raise ValueError("a key is not a SHA-1 in lower-case hex")
-            keys.append(np.frombuffer(binascii.unhexlify(spelled), KEY))
-            rows.append(np.fromiter(entries.values(), np.int64, len(entries)))
+            block_keys, block_rows = _index_entries(block + b"}" if more else block)
+            keys.append(block_keys)
+            rows.append(block_rows)
             text = more and b"{" + rest + more
     except (ValueError, OverflowError) as error:
         raise CorpusError(f"{place} is not one JSON object of keys to row numbers: {error}. Restore it.") from error
@@ -158,6 +155,26 @@ def read_index(file: BinaryIO, place: Path) -> Array:
     if len(wrong := np.flatnonzero(numbers[order] != np.arange(len(numbers)))):
         raise CorpusError(f"{place} does not name each row once: it goes wrong at row {wrong[0]}. Restore it.")
     return found[order]
+
+
+def _index_entries(text: bytes) -> tuple[Array, Array]:
+    """The keys are lifted out and the rest is parsed as a list, which spares making a dict."""
+    raw = np.frombuffer(text.strip(), np.uint8).copy()
+    if raw[:1].tobytes() + raw[-1:].tobytes() != b"{}":
+        raise ValueError("it does not start with { and end with }")
+    quotes, colons = np.flatnonzero(raw == ord('"')), np.flatnonzero(raw == ord(":"))
+    opening, closing = quotes[::2], quotes[1::2]
+    if not np.array_equal(opening + 41, closing):
+        raise ValueError("a key is not a SHA-1 in lower-case hex")
+    quoted = np.ndarray(max(0, len(raw) - 41), "V42", raw, strides=1)
+    spelled = quoted[opening].view(np.uint8).reshape(-1, 42)[:, 1:-1].tobytes()
+    if spelled != spelled.lower():
+        raise ValueError("a key is not a SHA-1 in lower-case hex")
+    quoted[opening], raw[colons], raw[0], raw[-1] = np.void(b" " * 42), ord(" "), ord("["), ord("]")
+    rows = msgspec.json.decode(raw.data, type=list[int])
+    if not len(rows) == len(colons) == len(closing) or np.any(colons < closing) or np.any(colons[:-1] > opening[1:]):
+        raise ValueError("keys and numbers do not alternate")
+    return np.frombuffer(binascii.unhexlify(spelled), KEY), np.array(rows, np.int64)
 
 
 def text_lines(texts: Sequence[str]) -> bytes:

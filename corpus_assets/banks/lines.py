@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
-from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import xxhash
 
 from corpus_assets.banks.format import BOM, line_count, read_text_lines
-from corpus_assets.core.arrays import Array
+from corpus_assets.banks.keys import KEY, joined
+from corpus_assets.core.arrays import Array, string_buffers, strings_from, to_arrow
+from corpus_assets.core.cache import Cache, cache_key
+from corpus_assets.core.stage import Job
 
 PIECE_BYTES = 4 << 20
+KEYS_VERSION = 1  # raise it when the same lines would give other keys
+Keyed = tuple[int, list[Array]]  # how many items some lines hold, and arrays of their keys
 
 
 @dataclass(frozen=True)
@@ -62,20 +69,51 @@ def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines
     return pieces
 
 
-def kept_lines(path: Path, keep: Array) -> Iterator[bytes]:
+def keys_by_piece(job: Job[Any], what: str, parse: Callable[[Lines], Keyed], pieces: Sequence[Lines]) -> list[Keyed]:
+    """Cached by the lines' content, so a merged or grown file is not parsed again where it repeats an earlier one."""
+    task = partial(_cached_keys, job.cache(what, []), parse)
+    results = job.workers.map(task, pieces, label=f"reading {what}", costs=[2 * piece.size for piece in pieces])
+    job.cache(what, [key for key, _ in results])
+    return [keyed for _, keyed in results]
+
+
+def _cached_keys(cache: Cache, parse: Callable[[Lines], Keyed], piece: Lines) -> tuple[str, Keyed]:
+    key = cache_key(KEYS_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
+    if entry := cache.get(key):
+        count, sizes = entry.meta
+        return key, (count, np.split(np.frombuffer(entry.payload, KEY).copy(), np.cumsum(sizes[:-1], dtype=int)))
+    count, found = parse(piece)
+    with cache.create(key) as writer:
+        writer.write(joined(found))
+        writer.meta = count, [len(keys) for keys in found]
+    return key, (count, found)
+
+
+def _line_bounds(data: bytes) -> Array:
+    return np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
+
+
+def without_blank_lines(piece: Lines) -> bytes:
+    data = piece.read()
+    if np.frombuffer(data, np.uint8)[_line_bounds(data)[:-1]].min() > ord(" "):
+        return data
+    return b"".join([line for line in piece.split() if not line.isspace()])
+
+
+def kept_lines(path: Path, keep: Array) -> Iterator[Array]:
     """The lines of a texts.jsonl where the mask `keep` is true, in blocks."""
     done = 0
     for piece in pieces_of(path):
-        lines = piece.split()
-        block = b"".join(compress(lines, keep[done : done + len(lines)].tolist()))
-        yield block.replace(b"\r", b"") if b"\r" in block else block  # within a JSON string it is escaped
+        data = piece.read().replace(b"\r", b"")  # within a JSON string it is escaped
+        lines = strings_from(_line_bounds(data), data)
+        yield string_buffers(lines.filter(to_arrow(keep[done : done + len(lines)])))[1]
         done += len(lines)
 
 
 def line_offsets(path: Path) -> Array:
     """Where each line starts, and where the last ends."""
     pieces = pieces_of(path)
-    ends = (np.flatnonzero(np.frombuffer(piece.read(), np.uint8) == 10) + piece.start + 1 for piece in pieces)
+    ends = (_line_bounds(piece.read())[1:] + piece.start for piece in pieces)
     return np.concatenate([[pieces[0].start if pieces else 0], *ends])
 
 

@@ -24,13 +24,12 @@ from corpus_assets.banks.format import (
     index_blocks,
     unusable,
 )
-from corpus_assets.banks.lines import kept_lines
+from corpus_assets.banks.lines import kept_lines, without_blank_lines
 from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, spot_check
 from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import Bank, feature_file, scans_of, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats
@@ -48,7 +47,7 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
     seen: Counter[str] = Counter()
     with ThreadPoolExecutor(1) as background:
         small_files = background.submit(_write_small_files, job, folder, origins)
-        job.hashed(folder / FEATURES, write_direct(folder / FEATURES, _feature_blocks(job, origins, seen)))
+        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, seen))
         read_back = background.submit(spot_check, origins, feature_file(folder / FEATURES), job.seed)
         hashes, parts = small_files.result()
         scans = scans_of(job, folder, parts)
@@ -125,7 +124,7 @@ def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> 
             for pieces in part_pieces(folder, split, bank.manifest.episode_parts) if folder else []:
                 sizes.append(0)
                 for piece in pieces:
-                    block = b"".join([line for line in piece.split() if not line.isspace()])
+                    block = without_blank_lines(piece)
                     sizes[-1] += len(block)
                     yield block
 

@@ -27,10 +27,10 @@ from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.digests import Digests
+from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
-from corpus_assets.core.writer import HashingWriter
 
 T = TypeVar("T")
 # What one run has parsed, by the files' sha256: several checks and a merge ask for the same index.
@@ -50,11 +50,9 @@ def feature_file(path: Path) -> RowFile:
 
 def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> str:
     """Write an output file and hash it in the same pass."""
-    with HashingWriter(path) as writer:
-        for block in blocks:
-            writer.write(block if isinstance(block, bytes) else block.reshape(-1).view(np.uint8).data)
-    job.hashed(path, writer.sha256)
-    return writer.sha256
+    sha256 = write_direct(path, blocks)
+    job.hashed(path, sha256)
+    return sha256
 
 
 def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None:
