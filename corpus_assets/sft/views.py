@@ -9,6 +9,7 @@ from functools import partial
 from html import escape
 from itertools import groupby, pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from corpus_assets.sft.encoding import tools_of
 from corpus_assets.sft.format import Pair
 from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.settings import SftPack
-from corpus_assets.shards.format import read_document, read_spans
+from corpus_assets.shards.format import origin_batches, read_document, read_spans
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.tokenizer.format import TokenizerInfo
 
@@ -40,13 +41,14 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
     if not 0 <= index < pair.records:
         raise CorpusError(f"{split} has {pair.records:,} records, from 0; there is no {index}.")
     size, (starts, lengths) = pair.sequence_length, read_spans(pair.documents)
-    inside = range(*np.searchsorted(starts, [index * size, (index + 1) * size]))
+    first, stop = np.searchsorted(starts, [index * size, (index + 1) * size]).tolist()
     spans: Spans = []
-    for number in inside:
-        spans += [("\n", False)] * bool(spans) + _conversation(tokenizer, pair, number)
-    tokens = int(lengths[inside.start : inside.stop].sum())
+    for origin, number in zip(_origins(pair, first, stop), range(first, stop), strict=True):
+        spans += [("\n", False)] * bool(spans)
+        spans += _conversation(tokenizer, pair, origin | {"start": starts[number], "length": lengths[number]})
+    tokens = int(lengths[first:stop].sum())
     facts = {
-        "conversations": len(inside),
+        "conversations": stop - first,
         "tokens": tokens,
         "trained": pair.mask()[index].sum(),
         "padding": size - tokens,
@@ -57,7 +59,8 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
 def write_picture(folder: Path, tokenizer: TokenizerInfo) -> None:
     pair = Pair(folder / "train")
     number = int(np.abs(read_spans(pair.documents)[1] - PICTURE_TOKENS).argmin())
-    (folder / PICTURE).write_bytes(_picture(_conversation(tokenizer, pair, number)).encode())
+    spans = _conversation(tokenizer, pair, read_document(pair.documents, number))
+    (folder / PICTURE).write_bytes(_picture(spans).encode())
 
 
 def preview(_job: Job[SftPack], asset: Asset) -> dict[str, str]:
@@ -88,8 +91,16 @@ def _picture(spans: Spans) -> str:
     )
 
 
-def _conversation(tokenizer: TokenizerInfo, pair: Pair, number: int) -> Spans:
-    document = read_document(pair.documents, number)
+def _origins(pair: Pair, first: int, stop: int) -> Iterator[dict[str, Any]]:
+    """Of these conversations, in one pass: a long record has thousands, and `read_document` reads a row group."""
+    for batch in origin_batches(pair.documents):
+        yield from batch[first:stop].to_pylist()
+        first, stop = max(0, first - len(batch)), stop - len(batch)
+        if stop <= 0:
+            return
+
+
+def _conversation(tokenizer: TokenizerInfo, pair: Pair, document: dict[str, Any]) -> Spans:
     part = slice(document["start"], document["start"] + document["length"])
     spans = _decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
     return [(f"── {document['source']}: {document['file']} row {document['row']} ──\n", False), *spans]

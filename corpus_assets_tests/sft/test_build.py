@@ -236,6 +236,17 @@ def test_show_and_the_picture(project):
     assert [shapes[n + 1].text for n, shape in enumerate(shapes) if shape.get("fill") == "#b7ebc6"] == [f"c 🦊{END}"]
 
 
+def test_show_names_each_conversation_of_a_record_that_spans_row_groups(project, monkeypatch):
+    for module in ("sft.build", "shards.format"):
+        monkeypatch.setattr(f"corpus_assets.{module}.ROW_GROUP", 3)
+    sft_project(project, [chat(U(f"q{row}"), A(f"a{row}")) for row in range(20)], sequence_length=128).build()
+    job, asset = project.engine().as_published("sft")
+    records = range(asset.manifest.stats["records"])
+    text = "".join(text for n in records for text, _ in stage_of(job.settings).show(job, asset, "train", n).spans)
+    named = re.findall(r"row (\d+) ──\n<\|im_start\|>user\nq(\d+)", text)
+    assert sorted(named) == sorted((str(row), str(row)) for row in range(20))
+
+
 def test_min_reward_goes_with_rollouts(project):
     sft_project(project, dialogues(1), min_reward=1)
     with pytest.raises(RecipeError, match="applies to `rollout_tables` alone"):
