@@ -10,17 +10,11 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.sft.encoding import MAX_BYTES
 from corpus_assets.sft.format import Pair, ids_path, mask_path, read_manifest
-from corpus_assets.sft.inputs import offered_rows
+from corpus_assets.sft.inputs import packed_rows
 from corpus_assets.sft.sample_checks import only_replies_are_trained, rollouts_match_dump, samples_match_transformers
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.format import documents_path, read_spans
-from corpus_assets.shards.index_checks import (
-    held_out_splits_have_rows,
-    indexed_positions,
-    no_bytes_lost,
-    require_disjoint,
-    rows_balance,
-)
+from corpus_assets.shards.index_checks import held_out_splits_have_rows, no_bytes_lost, require_disjoint, rows_balance
 
 
 def _splits(asset: Asset) -> Iterator[tuple[str, Pair, Array, Array]]:
@@ -84,8 +78,7 @@ def conversations_have_targets(_job: Job[SftPack], asset: Asset) -> str:
 @check()
 def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
     """No conversation or first user turn is in two splits, and none that any source holds out is trained on."""
-    rows = offered_rows(job)[0].rows
-    return require_disjoint(rows, indexed_positions(rows, asset))
+    return require_disjoint(*packed_rows(job, asset))
 
 
 @check(blocking=False)

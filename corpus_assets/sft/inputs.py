@@ -8,12 +8,14 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job
 from corpus_assets.rollouts.selection import is_rollout, read_rollouts, rollout_rows
 from corpus_assets.sft.encoding import MaskEncoder
 from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, to_items
+from corpus_assets.shards.index_checks import indexed_positions
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Rows
 from corpus_assets.sources.selection import input_rows
@@ -46,6 +48,14 @@ def offered_rows(job: Job[SftPack]) -> tuple[Account, Array]:
     for positions, reason in drops:
         account.drop(positions, reason)
     return account, inputs
+
+
+def packed_rows(job: Job[SftPack], asset: Asset) -> tuple[Rows, list[Array]]:
+    """The sources' rows, and for each split the position of each conversation. Four checks share them."""
+    if packed_rows not in job.memo:
+        rows = offered_rows(job)[0].rows
+        job.memo[packed_rows] = rows, indexed_positions(rows, asset)
+    return job.memo[packed_rows]
 
 
 def from_rollouts(rows: Rows, positions: Array) -> Array:

@@ -11,18 +11,16 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.arrays import Array, positions_in, scrambled, strings
-from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.rollouts.selection import reread_rollouts
 from corpus_assets.sft.encoding import tools_of
 from corpus_assets.sft.format import Pair
-from corpus_assets.sft.inputs import from_rollouts, offered_rows, tokenizer_of
+from corpus_assets.sft.inputs import from_rollouts, packed_rows, tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
 from corpus_assets.shards.format import read_spans
-from corpus_assets.shards.index_checks import indexed_positions
 from corpus_assets.sources.conversations import BadRow, Conversation
 from corpus_assets.sources.format import SPLITS, Rows
 from corpus_assets.sources.reading import read_texts
@@ -33,7 +31,6 @@ from corpus_assets.tokenizer.template import ChatTemplate
 
 ROLLOUT_SAMPLES = 64
 _SLOTS = StandIns()
-_last_read: dict[str, list[str]] = {}  # two checks want the same texts, which their sources' hashes name
 
 
 @dataclass(frozen=True)
@@ -98,8 +95,7 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
     """Sampled rollouts have the tokens and the loss mask that their dump has."""
     if job.settings.min_reward is None:
         return "The pack has no rollouts."
-    rows = offered_rows(job)[0].rows
-    by_split = indexed_positions(rows, asset)
+    rows, by_split = packed_rows(job, asset)
     positions = np.concatenate(by_split)
     positions = positions[from_rollouts(rows, positions)]
     positions = positions[np.argsort(scrambled(positions, job.seed))]
@@ -119,17 +115,16 @@ def _load_with_transformers(folder: Path) -> Any:
 
 
 def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
-    rows = offered_rows(job)[0].rows
-    by_split = indexed_positions(rows, asset)
+    if _samples in job.memo:
+        return list(job.memo[_samples])
+    rows, by_split = packed_rows(job, asset)
     indexed = np.concatenate(by_split)
     positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed)
-    key = cache_key(job.input_hashes, job.settings.sources, positions.tolist())
-    texts, samples = _last_read.get(key) or read_texts(job, rows, positions), []
-    _last_read.clear()
-    _last_read[key] = texts
+    texts, samples = read_texts(job, rows, positions), []
     for position, text, stored in zip(positions, texts, _stored(asset, rows, by_split, positions), strict=True):
         allow = rows.files[rows.table["file"][position]].allow_special_tokens
         samples.append(_Sample(stored, *next(chat.conversations(strings([text]), allow))))
+    job.memo[_samples] = samples
     return samples
 
 
