@@ -26,7 +26,7 @@ PEERS_PYTHON = Path(__file__).parent.parent / ".venv-peers/bin/python"
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    peak_mb: float  # the largest sum of Pss_Anon over the process tree
+    peak_mb: float  # the largest sum of RssAnon over the process tree
     stdout: str
 
     @property
@@ -98,9 +98,8 @@ def timed(command: Sequence[object]) -> Run:
 
 
 def _watch_memory(process: psutil.Process, finished: threading.Event, samples: list[float]) -> None:
+    """RssAnon is never below Pss_Anon, and reading it does not walk the page tables of what is being timed."""
     while not finished.wait(0.25):
-        with suppress(psutil.Error, OSError, IndexError):
-            rollups = [
-                Path(f"/proc/{each.pid}/smaps_rollup").read_text() for each in [process, *process.children(True)]
-            ]
-            samples.append(sum(int(text.split("Pss_Anon:")[1].split()[0]) for text in rollups if text) * 1024 / 1e6)
+        with suppress(psutil.Error):
+            memories = [each.memory_info() for each in [process, *process.children(True)]]
+            samples.append(sum(memory.rss - memory.shared for memory in memories) / 1e6)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_coun
 from corpus_assets.banks.keys import KeyIndex, joined, keys_of
 from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.banks.row_file import RowFile
-from corpus_assets.banks.stored import Bank, once
+from corpus_assets.banks.stored import Bank, index_in, once
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -53,10 +54,7 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
 def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
-    with ThreadPoolExecutor(1) as meanwhile:
-        parsed = meanwhile.submit(lambda: bank.index)
-        found = joined(keys for _, [keys] in keys_by_piece(job, "texts", _text_keys, pieces_of(bank.texts)))
-    index = parsed.result()
+    index, found = index_and_text_keys(job, bank.folder / bank.manifest.index, bank.texts)
     if len(found) != len(index.keys):
         raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
     if len(wrong := np.flatnonzero(found != index.keys)):
@@ -65,6 +63,18 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     if len(repeats):
         raise CheckFailed(f"The text of {bank.describe(repeats[0])} also has row {firsts[0]:,}.")
     return f"All {len(found):,} texts."
+
+
+def index_and_text_keys(job: Job[Any], index: Path, texts: Path) -> tuple[KeyIndex, Array]:
+    """This process parses the index while the workers hash the texts."""
+
+    def hashed() -> Array:
+        return joined(keys for _, [keys] in keys_by_piece(job, "texts", _text_keys, pieces_of(texts)))
+
+    with ThreadPoolExecutor(1) as meanwhile:
+        parsed = meanwhile.submit(index_in, job, index)
+        found = once(job, [texts], "keys", hashed)
+    return parsed.result(), found
 
 
 def _text_keys(piece: Lines) -> Keyed:

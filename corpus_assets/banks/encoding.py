@@ -49,7 +49,7 @@ class Model:
     def load(self, *, on_worker: bool) -> Encoder:
         """The last model stays loaded, for the next task or check."""
         if not find_spec("torch"):
-            raise CorpusError("Encoding needs torch. Install the extra: pip install 'corpus-assets[torch]'")
+            raise CorpusError("Encoding needs torch. Install corpus-assets with its `torch` extra.")
         key = (self.pin.fingerprint(self.settings), self.settings.device)
         with _loading, self.explained():
             from corpus_assets.banks.encoder import Encoder

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.checks import texts_without_rows
-from corpus_assets.banks.episodes import part_pieces
+from corpus_assets.banks.checks import index_and_text_keys, texts_without_rows
+from corpus_assets.banks.episodes import Scan, part_pieces
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
     EPISODE_FILES,
@@ -45,14 +45,12 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
     }
     rows = int(np.count_nonzero(origins.keep))
     seen: Counter[str] = Counter()
-    with ThreadPoolExecutor(1) as background:
+    with ThreadPoolExecutor(1) as background:  # the copy waits for its hash, which takes one core
         small_files = background.submit(_write_small_files, job, folder, origins)
+        read_back = background.submit(lambda: _read_small_files(job, folder, small_files.result()[1]))
         write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, seen))
-        read_back = background.submit(spot_check, origins, feature_file(folder / FEATURES), job.seed)
-        hashes, parts = small_files.result()
-        scans = scans_of(job, folder, parts)
-        homeless = sum(len(keys) for _, keys in texts_without_rows(scans, origins.index))
-    spot_rows, mismatches = read_back.result()
+        spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
+    (hashes, parts), (scans, homeless) = small_files.result(), read_back.result()
     episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
     faults = {
         "spot_check_mismatches": mismatches,
@@ -112,6 +110,15 @@ def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> 
     write_hashed(job, folder / INDEX, index_blocks(origins.index.keys[origins.keep]))
     train, evaluation = (_write_episodes(job, folder / name, origins.banks) for name in EPISODE_FILES)
     return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
+
+
+def _read_small_files(
+    job: Job[MergedBank], folder: Path, parts: list[tuple[int, int]]
+) -> tuple[list[tuple[Scan, Scan]], int]:
+    """The merged episodes, and how many of their texts have no row. The checks will find all of it parsed."""
+    index, _ = index_and_text_keys(job, folder / INDEX, folder / TEXTS)
+    scans = scans_of(job, folder, parts)
+    return scans, sum(len(keys) for _, keys in texts_without_rows(scans, index))
 
 
 def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:

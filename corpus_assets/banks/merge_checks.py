@@ -95,7 +95,7 @@ def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, int
     """How many seeded rows were read back from the disk, and how many of them differ from their source."""
     bounds = np.unique(np.arange(SPOT_ROWS + 1) * features.count // SPOT_ROWS)  # one from each stretch
     rows = bounds[:-1] + (scrambled(bounds[:-1], seed) % np.diff(bounds).astype(np.uint64)).astype(np.int64)
-    found = np.concatenate([features.read_from_disk(slice(row, row + 1)) for row in rows.tolist()])
+    found = features.take_from_disk(rows)
     return len(rows), int(np.count_nonzero(differ(found, origins.take(np.flatnonzero(origins.keep)[rows]))))
 
 

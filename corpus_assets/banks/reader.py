@@ -40,9 +40,9 @@ class FeatureBank:
     """A bank's folder, memory-mapped. It keeps the version that it opened, whatever is built afterwards."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().absolute()
+        self.path = Path(os.path.expanduser(path)).absolute()
         if (asset := read_manifest(self.path)) and asset.kind == "imported_bank":
-            self.path = (self.path / Path(asset.stats["bank_folder"]).expanduser()).resolve()
+            self.path = (self.path / os.path.expanduser(asset.stats["bank_folder"])).resolve()
         try:
             self._open()
         except (FileNotFoundError, NotADirectoryError) as error:

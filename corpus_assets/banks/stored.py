@@ -63,6 +63,14 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
             raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
 
 
+def index_in(job: Job[Any], path: Path) -> KeyIndex:
+    def parse() -> KeyIndex:
+        with open(path, "rb") as file:
+            return KeyIndex(read_index(file, path))
+
+    return once(job, [path], "index", parse)
+
+
 def scans_of(job: Job[Any], folder: Path, parts: list[tuple[int, int]] | None) -> list[tuple[Scan, Scan]]:
     paths = [folder / name for name in EPISODE_FILES]
     return once(job, paths, (folder, str(parts)), lambda: scan_episodes(job, folder, parts))
@@ -90,13 +98,7 @@ class Bank:
 
     @property
     def index(self) -> KeyIndex:
-        path = self.folder / self.manifest.index
-
-        def parse() -> KeyIndex:
-            with open(path, "rb") as file:
-                return KeyIndex(read_index(file, path))
-
-        return once(self._job, [path], "index", parse)
+        return index_in(self._job, self.folder / self.manifest.index)
 
     @property
     def lengths(self) -> Array:

@@ -28,8 +28,8 @@ class _Service:
 
 
 _SERVICES = {
-    "s3": _Service("[s3]", "ETag", {"refresh": True}, "AWS_ACCESS_KEY_ID, AWS_PROFILE or AWS_ENDPOINT_URL"),
-    "gs": _Service("[gcs]", "generation", {}, "GOOGLE_APPLICATION_CREDENTIALS"),
+    "s3": _Service("s3", "ETag", {"refresh": True}, "AWS_ACCESS_KEY_ID, AWS_PROFILE or AWS_ENDPOINT_URL"),
+    "gs": _Service("gcs", "generation", {}, "GOOGLE_APPLICATION_CREDENTIALS"),
     "hf": _Service("", "blob_id", {"refresh": True, "expand_info": True}, "HF_TOKEN"),
 }
 
@@ -135,7 +135,7 @@ def _request(url: str, call: Callable[[Any], T]) -> T:
         except FileNotFoundError:
             raise
         except ImportError:
-            raise CorpusError(f"To read {url}, run: pip install 'corpus-assets{service.extra}'") from None
+            raise CorpusError(f"To read {url}, install corpus-assets with its `{service.extra}` extra.") from None
         except Exception as error:  # the three libraries share no error types
             if isinstance(error, PermissionError) or (pause := next(pauses, None)) is None:
                 raise CorpusError(

@@ -246,7 +246,7 @@ def test_a_hub_model_keeps_its_commit_and_a_rebuild_needs_no_torch_or_hub(projec
 def test_without_torch_the_message_says_how_to_install_it(project, model):
     bank_project(project, model)
     result = in_process(project, "sys.modules['torch'] = None", "print(outcomes['bank'].error)")
-    assert "corpus-assets[torch]" in result.stdout
+    assert "its `torch` extra" in result.stdout
 
 
 def test_sources(project, model):

@@ -303,7 +303,7 @@ def test_a_refusal_names_the_object_and_no_secret(project, s3):
 def test_a_missing_library_names_the_extra(project, monkeypatch):
     monkeypatch.delitem(_registry, "gs", raising=False)
     monkeypatch.setitem(sys.modules, "gcsfs", None)
-    assert "corpus-assets[gcs]" in source(project, "gs://corpus/raw").error()
+    assert "its `gcs` extra" in source(project, "gs://corpus/raw").error()
 
 
 def test_a_listing_of_more_than_one_page(s3):
