@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import graphlib
+import heapq
 import os
 import re
 import reprlib
@@ -14,15 +15,18 @@ from typing import Annotated, Any, TypeVar
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic_core import ErrorDetails
 
 from corpus_assets.core.errors import RecipeError
-from corpus_assets.core.settings import Count, Recipe, Settings
+from corpus_assets.core.settings import Count, Recipe, Reference, Settings
 from corpus_assets.kinds import KINDS
 
 Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_RECIPE_BYTES = 4_000_000
 NO_BREAK_SPACE = "\xa0"
+# No path can hold these. The surrogates left out stand for the bytes of a file name that is not UTF-8.
+NOT_TEXT = re.compile(r"[\x00\ud800-\udc7f\udd00-\udfff]")
 
 
 def _workers(value: object) -> int | str:
@@ -40,6 +44,9 @@ def _cron(value: str) -> str:
         if len(value.split()) != 5:
             raise CronSimError("Five fields are needed")
         CronSim(value, datetime.now())
+        _, _, day, _, weekday = value.upper().split()
+        if "W" in day or "L" in weekday or len({"#" in part for part in weekday.split(",")}) > 1:
+            raise CronSimError("Dagster cannot run on these days")
     except CronSimError as error:
         raise ValueError(f'{error}: write a cron line such as "0 3 * * *"') from error
     return value
@@ -80,21 +87,32 @@ class _Reader:
                 f"{self.path}: a recipe is a mapping with an `assets:` key. `corpus-assets init` writes one."
             )
         top = self._validate(RecipeFile, document, ())
-        entries = document["assets"] if isinstance(document.get("assets"), dict) else {}
-        assets = {name: self._entry(name, entries) for name in entries}
+        listed = document["assets"] if isinstance(document.get("assets"), dict) else {}
+        entries = {str(name): values for name, values in listed.items()}
+        self._check_names(entries)
+        kinds = {name: values["kind"] for name, values in entries.items() if _model_of(values)}
+        assets = {name: self._entry(name, entries, kinds) for name in entries}
         order = self._order(entries)
+        path = Path(os.path.abspath(self.path))
+        output = self._output(path.parent, top.output) if top else path.parent
         if self.problems or top is None:
             raise RecipeError("\n".join(text for _, text in sorted(self.problems)))
-        path = Path(os.path.abspath(self.path))
         return Recipe(
             path=path,
-            output=Path(os.path.abspath(path.parent / os.path.expanduser(top.output))),
+            output=output,
             seed=top.seed,
             workers=top.workers,
             schedule=top.schedule,
             verify_schedule=top.verify_schedule,
             assets={name: settings for name in order if (settings := assets[name])},
         )
+
+    def _output(self, folder: Path, written: str) -> Path:
+        output = Path(os.path.abspath(folder / os.path.expanduser(written)))
+        nearest = next(path for path in (output, *output.parents) if os.path.lexists(path))
+        if not os.path.isdir(nearest):
+            self._report(("output",), f"{nearest} is not a folder; move it away, or set another `output`")
+        return output
 
     def _parse(self) -> object:
         try:
@@ -114,10 +132,14 @@ class _Reader:
             fix = "Indent with spaces, close every bracket, and quote values that start with * or hold a colon."
             if NO_BREAK_SPACE.encode() in self.path.read_bytes():
                 fix = "The file has non-breaking spaces, as text copied from a page may; type plain ones."
-            raise RecipeError(f"{self.path}{where}: not valid YAML: {error.problem}. {fix}") from error
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            problem = ", ".join(filter(None, (error.context, error.problem)))
+            raise RecipeError(f"{self.path}{where}: not valid YAML: {problem}. {fix}") from error
+        except (yaml.YAMLError, RecursionError) as error:
             reason = str(error).splitlines()[0]
             raise RecipeError(f"{self.path}: not valid YAML: {reason}. Save it as plain UTF-8 text.") from error
+        except (ValueError, LookupError, AttributeError) as error:  # PyYAML's, for `2024-13-45` or `!!bool maybe`
+            fix = "Put text that looks like a date in quotes, and remove any `!!` tag."
+            raise RecipeError(f"{self.path}: not valid YAML: a value cannot be read ({error}). {fix}") from error
 
     def _note_places(self, node: yaml.Node, place: Place) -> None:
         if len(place) > 3 or not isinstance(node, yaml.MappingNode):
@@ -140,47 +162,41 @@ class _Reader:
 
     def _validate(self, model: type[Model], values: dict[str, Any], place: Place) -> Model | None:
         try:
-            return model.model_validate(values)
+            validated = model.model_validate(values)
         except ValidationError as errors:
             for error in errors.errors():
-                if error["type"] == "extra_forbidden":
-                    keys = [info.alias or name for name, info in model.model_fields.items()]
-                    text = f"unknown key; {_choices(str(error['loc'][-1]), keys)}"
-                elif error["type"] == "missing":
-                    text = "this key is required; add it"
-                elif error["type"] == "value_error":
-                    text = str(error["ctx"]["error"])
-                elif error["input"] is None:
-                    text = "has no value; give one, or remove the key"
-                else:
-                    text = f"{error['msg'].removeprefix('Input ')}, but is {reprlib.repr(error['input'])}"
-                    text += "; put it in quotes" * (error["type"] == "string_type")
-                self._report((*place, *error["loc"]), text)
+                self._report((*place, *error["loc"]), _in_words(error, model))
             return None
+        for key, value in values.items():
+            texts = [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
+            if odd := NOT_TEXT.search("".join(texts)):
+                fix = "type the character itself, or use single quotes, in which a backslash is a backslash"
+                self._report((*place, key), f"holds {odd[0]!a}, which is not text; {fix}")
+        return validated
 
-    def _entry(self, name: str, entries: dict[str, Any]) -> Settings | None:
+    def _check_names(self, names: Iterable[str]) -> None:
+        folders: dict[str, str] = {}
+        for name in sorted(names):
+            place = ("assets", name)
+            if not re.fullmatch(r"[A-Za-z0-9_]{1,100}", name) or name.lower() == "report":
+                self._report(place, "a name is up to 100 letters, digits and underscores, and not `report`; rename it")
+            elif (twin := folders.setdefault(name.lower(), name)) != name:
+                self._report(place, f"would share a folder with {twin} on some file systems; rename one")
+
+    def _entry(self, name: str, entries: dict[str, Any], kinds: dict[str, str]) -> Settings | None:
         place, values = ("assets", name), entries[name]
-        if not re.fullmatch(r"[A-Za-z0-9_]{1,100}", name) or name.lower() == "report":
-            self._report(place, "a name is up to 100 letters, digits and underscores, and not `report`; rename it")
-        elif twin := next((other for other in entries if other < name and other.lower() == name.lower()), None):
-            self._report(place, f"would share a folder with {twin} on some file systems; rename one")
         if not isinstance(values, dict) or "kind" not in values:
-            self._report(place, f"needs a `kind`, one of: {', '.join(KINDS)}")
+            self._report(place, f"needs a `kind`, with a space after each colon; choose from: {', '.join(KINDS)}")
             return None
         model = _model_of(values)
         if model is None:
             self._report((*place, "kind"), f"unknown kind {values['kind']!r}; {_choices(str(values['kind']), KINDS)}")
             return None
-        kinds = {other: entry["kind"] for other, entry in entries.items() if _model_of(entry)}
         seen = set()
         for reference in model.references_in(values):
-            where = (*place, reference.field)
-            fitting = [other for other, kind in kinds.items() if kind in reference.kinds and other != name]
-            fix = _choices(reference.name, fitting) if fitting else f"add an entry of kind {reference.kinds[0]}"
-            if reference.name not in entries:
-                self._report(where, f"there is no entry {reference.name!r}; {fix}")
-            elif (kind := kinds.get(reference.name)) and kind not in reference.kinds:
-                self._report(where, f"{reference.name} is of kind {kind}, not {' or '.join(reference.kinds)}; {fix}")
+            where, kind = (*place, reference.field), kinds.get(reference.name)
+            if reference.name not in entries or (kind and kind not in reference.kinds):
+                self._report(where, _wrong_reference(name, reference, kinds))
             elif reference in seen:
                 self._report(where, f"{reference.name} is listed twice; keep one")
             seen.add(reference)
@@ -204,17 +220,44 @@ class _Reader:
             cycle = error.args[1]
             self._report(("assets", cycle[0]), f"is its own input ({' -> '.join(cycle)}); remove one of these links")
             return []
+        positions = {name: position for position, name in enumerate(entries)}
         order: list[str] = []
-        ready: list[str] = []
+        ready: list[tuple[int, str]] = []
         while sorter.is_active():
-            ready = sorted([*ready, *sorter.get_ready()], key=list(entries).index)
-            order.append(ready.pop(0))
+            for name in sorter.get_ready():
+                heapq.heappush(ready, (positions[name], name))
+            order.append(heapq.heappop(ready)[1])
             sorter.done(order[-1])
         return order
 
 
 def _model_of(values: object) -> type[Settings] | None:
     return KINDS.get(str(values.get("kind"))) if isinstance(values, dict) else None
+
+
+def _in_words(error: ErrorDetails, model: type[BaseModel]) -> str:
+    kind, given = error["type"], error["input"]
+    if kind == "extra_forbidden":
+        keys = [info.alias or name for name, info in model.model_fields.items()]
+        return f"unknown key; {_choices(str(error['loc'][-1]), keys)}"
+    if kind == "missing":
+        return "this key is required; add it"
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if given is None:
+        return "has no value; give one, or remove the key"
+    if kind in ("too_short", "string_too_short") and not given:
+        return "is empty; fill it in"
+    unquoted = kind in ("string_type", "list_type") and not isinstance(given, dict | list)
+    return f"{error['msg'].removeprefix('Input ')}, but is {reprlib.repr(given)}" + "; put it in quotes" * unquoted
+
+
+def _wrong_reference(name: str, reference: Reference, kinds: dict[str, str]) -> str:
+    fitting = [other for other, kind in kinds.items() if kind in reference.kinds and other != name]
+    fix = _choices(reference.name, fitting) if fitting else f"add an entry of kind {reference.kinds[0]}"
+    if reference.name in kinds:
+        return f"{reference.name} is of kind {kinds[reference.name]}, not {' or '.join(reference.kinds)}; {fix}"
+    return f"there is no entry {reference.name!r}; {fix}"
 
 
 def _choices(word: str, known: Iterable[str]) -> str:

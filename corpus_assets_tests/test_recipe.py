@@ -54,6 +54,16 @@ assets:
         (GOOD + "  a: {kind: near_dedup, sources: b}\n  b: {kind: near_dedup, sources: a}", "is its own input"),
         (GOOD + "output:", "has no value"),
         ("seed:\xa01\n" + GOOD, "non-breaking spaces"),
+        (GOOD + r'output: "C:\0"', r":5:1: output: holds '\x00'"),
+        (GOOD + r'  old: {kind: imported_pack, path: "a\0"}', r"assets.old.path: holds '\x00'"),
+        (GOOD.replace("raw}", r'[raw, "\ud83d\ude00"]}'), r"assets.web.files: holds '\ud83d'"),
+        (GOOD + "output: recipe.yaml/build", "is not a folder"),
+        (GOOD + "seed: !!bool maybe", "not valid YAML"),
+        (GOOD + "---\n" + GOOD, "expected a single document"),
+        (GOOD + "  <<: {2024: {kind: source, files: raw}}", "put it in quotes"),
+        (GOOD + "  other: {kind:source}", "a space after each colon"),
+        (GOOD.replace("raw}", "[]}"), "assets.web.files: is empty"),
+        (GOOD.replace("raw}", "2024}"), "put it in quotes"),
         (GOOD + "workers: 0", "a number from 1"),
         (GOOD + "seed: yes", "valid integer"),
         (GOOD + "schedule: daily", "cron line"),
@@ -108,3 +118,19 @@ def test_a_tilde_that_names_no_user_is_part_of_the_name(project):
 @pytest.mark.parametrize("address", ["tcp://127.0.0.1:8786", "127.0.0.1:8786"])
 def test_a_schedulers_address_as_dask_takes_it(project, address):
     assert load_recipe(project.write("recipe.yaml", f"{GOOD}workers: {address}")).workers == address
+
+
+@pytest.mark.parametrize(
+    "days", ["L * *", "1,l jul *", "LW * *", "1,lw * *", "* * 5L", "* * fril", "* * 5#2", "* * 1#1,3", "* * wed-fri"]
+)
+def test_a_schedule_is_accepted_only_if_dagster_can_load_it(project, days):
+    import dagster as dg
+
+    path = project.write("recipe.yaml", f'{GOOD}schedule: "0 3 {days}"')
+    try:
+        dg.ScheduleDefinition(name="build", job_name="build", cron_schedule=f"0 3 {days}")
+    except dg.DagsterInvalidDefinitionError:
+        with pytest.raises(RecipeError, match="cron line"):
+            load_recipe(path)
+    else:
+        assert load_recipe(path).schedule == f"0 3 {days}"
