@@ -64,8 +64,13 @@ class TokenDataset:
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, torch.Tensor]]:
         """DataLoader calls this, where it exists, to fetch a batch at once."""
+        from torch.utils.data import get_worker_info
+
+        from corpus_assets.loaders.transport import Piped
+
+        mapping = Piped if get_worker_info() else dict
         rows = zip(*(tensor.unbind() for tensor in self._batch(self._checked(indices), None, None)), strict=True)
-        return [dict(zip(("input_ids", "labels", "position_ids"), row, strict=False)) for row in rows]
+        return [mapping(zip(("input_ids", "labels", "position_ids"), row, strict=False)) for row in rows]
 
     def training_batch(
         self,

@@ -12,7 +12,7 @@ from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.loaders.pinning import Pinned, expanded, version_of
 from corpus_assets.packs.format import METADATA, TOKENS, Pack
 
 
@@ -20,7 +20,7 @@ class DocumentPackDataset(TokenDataset):
     """The pieces of `epoch_0`, or for `validation` those of the holdout, each padded to `max_seq_len`."""
 
     def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
-        path = Path(folder).expanduser().absolute()
+        path = expanded(folder).absolute()
         super().__init__(Pinned([path], partial(_PaddedPieces, path, split), partial(_version, path)), position_ids)
 
 
@@ -29,7 +29,7 @@ def _located(folder: Path) -> tuple[Path, int | None]:
     manifest = read_manifest(folder)
     if not manifest or manifest.kind != "imported_pack":
         return folder, None
-    return folder / Path(manifest.stats["pack_folder"]).expanduser(), manifest.stats["holdout_epoch"]
+    return folder / expanded(manifest.stats["pack_folder"]), manifest.stats["holdout_epoch"]
 
 
 def _version(folder: Path) -> object:

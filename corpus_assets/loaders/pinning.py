@@ -6,6 +6,7 @@ it. A process that receives the loader by pickle has to map the files again, and
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -18,6 +19,10 @@ from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.errors import LoaderError
 
 Opened = TypeVar("Opened")
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # `Path.expanduser` raises on the typo `~data`
 
 
 def map_file(path: Path) -> pa.Buffer:

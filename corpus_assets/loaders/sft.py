@@ -12,7 +12,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.loaders.pinning import Pinned, expanded, version_of
 from corpus_assets.loaders.windows import Rows, Windows
 from corpus_assets.sft.format import Pair, ids_path, mask_path
 
@@ -28,7 +28,7 @@ class SFTPackedDataset(TokenDataset):
         position_ids: bool = False,
     ) -> None:
         listed = [prefixes] if isinstance(prefixes, str | PathLike) else prefixes
-        paths = [Path(prefix).expanduser().absolute() for prefix in listed]
+        paths = [expanded(prefix).absolute() for prefix in listed]
         load = partial(_PairWindows, paths, sequence_length)
         super().__init__(Pinned(paths, load, partial(_versions, paths)), position_ids)
 

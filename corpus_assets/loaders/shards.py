@@ -11,7 +11,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, version_of
+from corpus_assets.loaders.pinning import Pinned, expanded, version_of
 from corpus_assets.loaders.windows import Rows, Windows
 from corpus_assets.shards.format import CORPUS_MANIFEST, Stream
 
@@ -20,7 +20,7 @@ class TokenShardDataset(TokenDataset):
     """One split of a `token_shards` asset. Every token is trained on, except the last window's padding."""
 
     def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
-        path = Path(folder).expanduser().absolute()
+        path = expanded(folder).absolute()
         version = partial(version_of, path, [path / CORPUS_MANIFEST])
         super().__init__(Pinned([path], partial(_ShardWindows, path, split), version), position_ids)
 

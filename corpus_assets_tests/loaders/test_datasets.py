@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,18 +133,50 @@ def test_spawned_workers_keep_their_version_or_say_that_it_is_gone(copy):
         next(iter(DataLoader(dataset, **options)))
 
 
-def test_a_dataloader_gives_the_batches_of_training_batch(built):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataloader_gives_the_batches_of_training_batch(built, workers):
     from torch.utils.data import DataLoader
 
     dataset = open_dataset(built.output, "sft", position_ids=True)
     step = {"batch_size": 5, "rank": 1, "world_size": 2, "seed": 4}
-    loader = DataLoader(dataset, batch_sampler=dataset.batch_sampler(start=3, stop=12, **step))
+    loader = DataLoader(dataset, batch_sampler=dataset.batch_sampler(start=3, stop=12, **step), num_workers=workers)
     assert len(loader) == 9
     for micro_step, batch in enumerate(loader, 3):
         expected = dataset.training_batch(micro_step=micro_step, **step)
         assert [batch[key].tolist() for key in ("input_ids", "labels", "position_ids")] == [
             t.tolist() for t in expected
         ]
+
+
+def test_a_workers_batch_is_a_plain_dict_and_takes_no_shared_memory(built):
+    import torch
+
+    dataset = open_dataset(built.output, "shards")
+    for size in (4, None):
+        batch = next(iter(torch.utils.data.DataLoader(dataset, batch_size=size, num_workers=1)))
+        assert type(batch) is dict
+        assert {(tensor.dtype, tensor.is_shared()) for tensor in batch.values()} == {(torch.int64, False)}
+
+
+def test_what_a_collate_function_changes_in_a_worker_arrives(built):
+    import torch
+
+    def collate(rows):
+        for row in rows:
+            row["input_ids"][0] = 200_000
+            row |= {"weight": torch.ones(2), "name": "a", "extremes": torch.tensor([-(2**63), 2**63 - 1])}
+        batch = torch.utils.data.default_collate(rows)
+        batch.update(labels=batch["labels"][:, 1::2], count=torch.tensor(3), none=torch.arange(0))
+        return batch
+
+    dataset = open_dataset(built.output, "sft")
+    here, there = (
+        next(iter(torch.utils.data.DataLoader(dataset, batch_size=4, collate_fn=collate, num_workers=workers)))
+        for workers in (0, 1)
+    )
+    assert list(here) == list(there)
+    assert here.pop("name") == there.pop("name")
+    torch.testing.assert_close(here, there, rtol=0, atol=0)
 
 
 def test_reading_imports_no_heavy_library(built):
@@ -178,6 +211,15 @@ def test_wrong_folders_and_splits_are_refused(copy):
         TokenShardDataset(copy.output / "pack")
     with pytest.raises(LoaderError, match=r"no tokens\.npy"):
         DocumentPackDataset(copy.output / "shards")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_tilde_that_names_no_user_is_part_of_the_name(built, tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(LoaderError, match="~data"):
+        open_dataset(Path("~data"), kind)
+    Path("~data").symlink_to(built.output)
+    assert len(open_dataset(Path("~data"), kind)) == len(open_dataset(built.output, kind))
 
 
 def test_a_pack_made_elsewhere_loads_by_its_folder_or_its_import(project):
