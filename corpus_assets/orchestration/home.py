@@ -14,7 +14,7 @@ SETTINGS = Path(__file__).with_name("dagster.yaml")
 def instance_home(recipe: Recipe) -> Path:
     """`DAGSTER_HOME` where the user has one, else a folder in the output."""
     if home := os.environ.get("DAGSTER_HOME"):
-        folder = Path(home).expanduser().absolute()
+        folder = Path(os.path.expanduser(home)).absolute()
         folder.mkdir(parents=True, exist_ok=True)
         return folder
     folder = recipe.output / ".dagster"

@@ -1,6 +1,7 @@
 """What the steps of one Dagster run share: an open engine, and a report that is written however the run ends."""
 
 import logging
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -71,7 +72,7 @@ def run_resource(recipe: Recipe, engine: Engine | None) -> dg.ResourceDefinition
     def open_run(context: dg.InitResourceContext) -> Iterator[Run]:
         instance = context.instance
         if instance and context.run:
-            instance.add_run_tags(context.run.run_id, {PROCESS_TAG: f"{socket.gethostname()} {psutil.Process().pid}"})
+            instance.add_run_tags(context.run.run_id, {PROCESS_TAG: _identity(os.getpid())})
             runs_in_progress(instance)
         observer = LogObserver(context.log or dg.get_dagster_logger())
         with nullcontext(engine) if engine else Engine(recipe, observer) as opened:
@@ -91,9 +92,21 @@ def runs_in_progress(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
     """Our runs that are under way. Those whose process was killed are marked as failed, which it could not do."""
     alive = []
     for run in instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.STARTED])):
-        host, _, pid = run.tags.get(PROCESS_TAG, "").rpartition(" ")
-        if host == socket.gethostname() and not psutil.pid_exists(int(pid)):
-            instance.report_run_failed(run, "The run's process was killed. Finished work is kept.")
-        elif host == socket.gethostname():
+        process = run.tags.get(PROCESS_TAG, "")
+        host, _, rest = process.partition(" ")
+        if host != socket.gethostname():
+            continue
+        if _identity(int(rest.split()[0])).startswith(process):
             alive.append(run)
+        else:
+            instance.report_run_failed(run, "The run's process was killed. Finished work is kept.")
     return alive
+
+
+def _identity(pid: int) -> str:
+    """Empty if there is no such process. A pid alone will not do: a restarted container hands out the same ones."""
+    try:
+        started = psutil.Process(pid).create_time() - psutil.boot_time()  # setting the clock moves both
+    except psutil.Error:
+        return ""
+    return f"{socket.gethostname()} {pid} {started:.2f}"

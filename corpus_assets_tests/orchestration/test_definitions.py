@@ -1,3 +1,4 @@
+import subprocess
 from pathlib import Path
 
 import dagster as dg
@@ -6,9 +7,9 @@ from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
 from corpus_assets import build_definitions
-from corpus_assets.orchestration.home import SETTINGS
+from corpus_assets.orchestration.home import SETTINGS, instance_home
 from corpus_assets.orchestration.instance import open_instance
-from corpus_assets.orchestration.run import PROCESS_TAG
+from corpus_assets.orchestration.run import PROCESS_TAG, runs_in_progress
 from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import documents, shard_project
 
@@ -184,6 +185,23 @@ def test_schedules_are_on_and_wait_for_a_live_run_but_not_a_killed_one(project, 
     instance.add_run_tags(started.run_id, {PROCESS_TAG: f"{ours.split()[0]} {2**22 + 1}"})  # past the highest pid
     assert requests(0) == 1
     assert instance.get_run_by_id(started.run_id).status == dg.DagsterRunStatus.FAILURE
+
+
+def test_a_killed_run_is_not_taken_for_a_later_process_with_its_pid(project, instance):
+    """As in a container, where each start hands out the same few pids."""
+    ours = run(project, instance).dagster_run.tags[PROCESS_TAG]
+    job = build_definitions(project.path).resolve_job_def("build")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as later:
+        host, _, *rest = ours.split()
+        tags = {PROCESS_TAG: " ".join([host, str(later.pid), *rest])}
+        instance.create_run_for_job(job, status=dg.DagsterRunStatus.STARTED, tags=tags)
+        assert runs_in_progress(instance) == []
+
+
+def test_a_dagster_home_whose_tilde_names_no_user(project, monkeypatch):
+    monkeypatch.chdir(shard_project(project).root)
+    monkeypatch.setenv("DAGSTER_HOME", "~history")
+    assert instance_home(load_recipe(project.path)) == project.root / "~history"
 
 
 def test_dagster_can_migrate_the_history(project, instance):
