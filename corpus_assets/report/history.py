@@ -44,7 +44,7 @@ def updated_history(
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         known = {}
     history = {name: known.get(name) or Record() for name in published}
-    building = any(outcome.status in ("built", "reused") or not outcome.sha256 for outcome in outcomes.values())
+    building = any(outcome.status in ("built", "reused") or _is_failed_build(outcome) for outcome in outcomes.values())
     for name, record in history.items():
         record.rebuilt &= not building
         _follow_folder(record, published[name], outcomes.get(name))
@@ -73,12 +73,12 @@ def _follow_folder(record: Record, asset: Asset | None, outcome: Outcome | None)
 def _follow_run(record: Record, outcome: Outcome) -> None:
     if outcome.status in ("built", "reused"):
         record.checks, record.error = dict(outcome.checks), None
-    elif not outcome.sha256:
-        if not _found_nothing_to_verify(outcome):  # which must not hide why the build failed
-            record.error = outcome.error or STOPPED
+    elif _is_failed_build(outcome):
+        record.error = outcome.error or STOPPED
     elif outcome.status == "passed" or any(result.blocking and not result.passed for result in outcome.checks.values()):
         record.checks |= outcome.checks  # any other verification was cut short, and holds the verdicts of the build
 
 
-def _found_nothing_to_verify(outcome: Outcome) -> bool:
-    return "has not been built. Run" in (outcome.error or "")
+def _is_failed_build(outcome: Outcome) -> bool:
+    """A verification that found nothing to verify has no sha256 either."""
+    return not outcome.sha256 and "has not been built. Run" not in (outcome.error or "")

@@ -22,6 +22,7 @@ class Entry:
     asset: Asset | None
     record: Record
     inputs: list[Entry]
+    seed: int  # the recipe's
     status: str = ""  # failed, blocked, missing, stale, warning or passed
 
     def __post_init__(self) -> None:
@@ -38,10 +39,13 @@ class Entry:
         """As far as can be told without reading the input files."""
         if not self.asset:
             return False
-        manifest = self.asset.manifest
-        if manifest.fingerprint.settings != self.settings.as_json():
+        manifest, stage = self.asset.manifest, stage_of(self.settings)
+        then = manifest.fingerprint
+        if then.settings != self.settings.as_json() or then.version != stage.version:
             return True
-        return not stage_of(self.settings).frozen and any(
+        if stage.seeded and then.seed != self.seed:
+            return True
+        return not stage.frozen and any(
             entry.status == "stale" or manifest.inputs.get(entry.name) != entry.sha256 for entry in self.inputs
         )
 
@@ -178,5 +182,6 @@ def report_on(engine: Engine) -> Report:
     history = updated_history(engine.store.output, published, engine.outcomes)
     entries: dict[str, Entry] = {}
     for name, settings in engine.recipe.assets.items():
-        entries[name] = Entry(name, settings, published[name], history[name], [entries[key] for key in settings.inputs])
+        inputs = [entries[key] for key in settings.inputs]
+        entries[name] = Entry(name, settings, published[name], history[name], inputs, engine.recipe.seed)
     return Report(engine.recipe, list(entries.values()), time.time())

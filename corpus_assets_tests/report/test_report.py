@@ -1,3 +1,4 @@
+import json
 import re
 import signal
 from html.parser import HTMLParser
@@ -152,3 +153,21 @@ def test_a_verification_that_judged_nothing_clears_no_failure(project, monkeypat
         failures = {entry.name: entry.failure for entry in write_report(engine).having("failed")}
     assert "`files: nowhere`" in failures["absent"]
     assert "train-00000.bin is missing" in failures["shards"]
+
+
+def test_a_new_seed_or_release_makes_what_it_affects_stale(project):
+    after(shard_project(project))
+    recipe = project.path.read_text()
+    project.write("recipe.yaml", f"{recipe}seed: 1\n")
+    assert statuses(after(project, "verify"))[::2] == ["passed", "stale"]
+    project.write("recipe.yaml", recipe)
+    manifest = project.json("shards/asset.json")
+    manifest["fingerprint"]["version"] -= 1
+    project.write("build/shards/asset.json", json.dumps(manifest))
+    assert statuses(after(project, "verify")) == ["passed", "passed", "stale"]
+
+
+def test_verifying_an_unbuilt_entry_is_not_a_build(project):
+    after(shard_project(project))
+    project.edit("later", kind="source", files="raw")
+    assert after(project, "verify").news == "Built for the first time: web, bpe, shards."
