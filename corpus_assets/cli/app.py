@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `--help` and a bad recipe answer at once."""
 
+import io
 import json
 import signal
 import sys
@@ -26,7 +27,7 @@ app = typer.Typer(
 )
 
 RecipePath = Annotated[Path, typer.Argument(metavar="RECIPE", help="The recipe file.")]
-AssetNames = Annotated[list[str] | None, typer.Argument(metavar="[ASSET]...", help="Only these entries.")]
+AssetNames = Annotated[list[str] | None, typer.Argument(metavar="ASSET", help="Only these entries.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 
 
@@ -82,8 +83,8 @@ def verify(recipe: RecipePath, assets: AssetNames = None, as_json: AsJson = Fals
 @app.command()
 def show(
     recipe: RecipePath,
-    asset: Annotated[str, typer.Argument(help="An entry that holds tokens.")],
-    index: Annotated[int, typer.Argument(min=0, help="The record, from 0.")] = 0,
+    asset: Annotated[str, typer.Argument(metavar="ASSET", help="An entry that holds tokens.")],
+    index: Annotated[int, typer.Argument(metavar="INDEX", min=0, help="The record, from 0.")] = 0,
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
 ) -> None:
     """Decode one record, with its trained tokens marked and the file and row that it came from."""
@@ -96,7 +97,7 @@ def show(
 
 @app.command()
 def init(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Your data: files, folders or URLs.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH", help="Your data: files, folders or URLs.")],
     recipe: Annotated[Path, typer.Option(help="The recipe file to write.")] = Path("recipe.yaml"),
 ) -> None:
     """Look at your files, and write a commented recipe that builds them."""
@@ -123,7 +124,7 @@ def clean(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[NAME]...",
+            metavar="NAME",
             help="Also remove an asset's earlier tokenizers or encoded rows, or an asset that has left the recipe.",
         ),
     ] = None,
@@ -145,6 +146,8 @@ def _load(path: Path) -> "Recipe":
 
 def main() -> None:
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a terminal that is not UTF-8
     interrupts = []
 
     def interrupt(number: int, _frame: object) -> None:

@@ -10,6 +10,7 @@ from corpus_assets.core.engine import Engine, stage_of
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.format import SPLITS
 
 OPEN, CLOSE = "⟦", "⟧"
 
@@ -21,6 +22,8 @@ def run_show(recipe: Recipe, name: str, split: str, index: int) -> None:
         raise RecipeError(
             f"{name} holds no tokens to show. Choose from: {', '.join(showable) or 'none in this recipe'}."
         )
+    if split not in SPLITS:
+        raise RecipeError(f"There is no split {split!r}. Choose from: {', '.join(SPLITS)}.")
     shown = show(*Engine(recipe, Terminal()).as_published(name), split, index)
     console = Console(soft_wrap=True)
     facts = "  ".join(f"{key} {printable(value)}" for key, value in shown.facts.items())

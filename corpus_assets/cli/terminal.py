@@ -91,14 +91,19 @@ def print_outcomes(
         for check, result in outcome.checks.items():
             if not result.passed and not result.blocking and not as_json:
                 console.print(Text.assemble(("warning ", "yellow"), f"{name}, {check}: {printable(result.message)}"))
-    errors = [f"{name}: {outcome.error}" for name, outcome in outcomes.items() if outcome.error]
+    errors = [_named(name, outcome.error) for name, outcome in outcomes.items() if outcome.error]
     for message in filter(None, [*errors, error]):
         console.print(Text.assemble(("error ", "bold red"), printable(message)))
 
 
+def _named(name: str, error: str) -> str:
+    return error if error.startswith(f"{name} has not been built") else f"{name}: {error}"
+
+
 def _print_table(outcomes: dict[str, Outcome]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for title in ("asset", "status", "sha256", "checks", "time"):
+    table.add_column("asset", overflow="fold")  # a long name would otherwise squeeze out the last column
+    for title in ("status", "sha256", "checks", "time"):
         table.add_column(title, no_wrap=True, justify="right" if title in ("checks", "time") else "left")
     table.add_column("", overflow="fold")
     for name, outcome in outcomes.items():

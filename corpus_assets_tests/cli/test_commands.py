@@ -10,6 +10,8 @@ import time
 import pytest
 from filelock import FileLock
 
+from corpus_assets.cli.terminal import print_outcomes
+from corpus_assets.core.engine import Outcome
 from corpus_assets.orchestration.instance import open_instance
 from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import COMMAND, Project, documents, shard_project
@@ -54,6 +56,25 @@ def test_build_status_verify_and_show(project, tmp_path):
     assert "<h1>shards failed</h1>" in (moved.output / "report.html").read_text()
 
 
+def test_a_terminal_that_is_not_utf_8_gets_escapes(project, monkeypatch):
+    shard_project(project).build()
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert r"<|eos|>\u27e7" in project.cli("show", "shards").stdout
+
+
+def test_a_long_name_leaves_room_for_the_reasons(monkeypatch, capsys):
+    for key, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(key, value)
+    print_outcomes({"long_" * 9: Outcome("stale", "0" * 64, reasons=["seed changed"])}, as_json=False)
+    table = capsys.readouterr().out
+    assert "seed changed" in table
+    assert "…" not in table
+
+
+def test_an_error_names_its_asset_once(project):
+    assert "error web has not been built" in shard_project(project).cli("verify").stderr
+
+
 def test_a_failure_blocks_only_what_depends_on_it(project):
     shard_project(project)
     project.write("raw/\x1b[31mbad.jsonl", '{"text": "fine"}\n{broken\n')
@@ -72,7 +93,12 @@ def test_a_failure_blocks_only_what_depends_on_it(project):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["build", "nothing"], "no asset 'nothing'"), (["build", "--fast"], "--fast"), (["ui", "--port", "0"], "--port")],
+    [
+        (["build", "nothing"], "no asset 'nothing'"),
+        (["build", "--fast"], "--fast"),
+        (["ui", "--port", "0"], "--port"),
+        (["show", "shards", "--split", "dev"], "no split 'dev'"),
+    ],
 )
 def test_bad_usage_exits_with_2(project, arguments, message):
     result = shard_project(project).cli(*arguments)
