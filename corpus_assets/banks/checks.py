@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from corpus_assets.banks.episodes import Field, Scan
-from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_count, read_text_lines, unusable
-from corpus_assets.banks.keys import KeyIndex, joined, keys_of
-from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
+from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_count, unusable
+from corpus_assets.banks.keys import KeyIndex, joined
+from corpus_assets.banks.lines import pieces_of
 from corpus_assets.banks.row_file import RowFile
-from corpus_assets.banks.stored import Bank, index_in, once
+from corpus_assets.banks.stored import Bank, once
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -54,7 +53,10 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
 def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
-    index, found = index_and_text_keys(job, bank.folder / bank.manifest.index, bank.texts)
+    with ThreadPoolExecutor(1) as meanwhile:
+        parsed = meanwhile.submit(lambda: bank.index)
+        found = bank.text_scan.keys
+    index = parsed.result()
     if len(found) != len(index.keys):
         raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
     if len(wrong := np.flatnonzero(found != index.keys)):
@@ -63,31 +65,6 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     if len(repeats):
         raise CheckFailed(f"The text of {bank.describe(repeats[0])} also has row {firsts[0]:,}.")
     return f"All {len(found):,} texts."
-
-
-def index_and_text_keys(job: Job[Any], index: Path, texts: Path) -> tuple[KeyIndex, Array]:
-    """This process parses the index while the workers hash the texts."""
-
-    def hashed() -> Array:
-        return joined(keys for _, [keys] in keys_by_piece(job, "texts", _text_keys, pieces_of(texts)))
-
-    with ThreadPoolExecutor(1) as meanwhile:
-        parsed = meanwhile.submit(index_in, job, index)
-        found = once(job, [texts], "keys", hashed)
-    return parsed.result(), found
-
-
-def _text_keys(piece: Lines) -> Keyed:
-    try:
-        texts = read_text_lines(piece.read())
-    except ValueError:
-        for number, line in enumerate(piece.split(), piece.first_line()):
-            try:
-                read_text_lines(line)
-            except ValueError:
-                raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
-        raise
-    return len(texts), [keys_of(texts)]
 
 
 def unusable_rows(job: Job[Any], features: RowFile, find: Callable[[], Array]) -> Array:
@@ -125,24 +102,19 @@ def episode_hashes_match(job: Job[Any], asset: Asset) -> str:
     return "Both files." if folder else NO_EPISODES
 
 
-def texts_without_rows(scans: Sequence[tuple[Scan, Scan]], index: KeyIndex) -> list[tuple[Scan, Array]]:
-    """Each scan that has any, with their keys."""
-    found = [(scan, scan.keys["texts"][index.positions(scan.keys["texts"]) < 0]) for pair in scans for scan in pair]
-    return [(scan, keys) for scan, keys in found if len(keys)]
-
-
 @check()
 def episode_texts_have_rows(job: Job[Any], asset: Asset) -> str:
     """Every query and candidate of every episode has a row."""
     bank = Bank(job, asset)
-    scans = bank.scans
-    if missing := texts_without_rows(scans, bank.index):
+    if not (scans := bank.scans):
+        return NO_EPISODES
+    if missing := bank.text_scan.lacking(scans):
         scan, keys = missing[0]
         text, place = scan.locate("texts", keys[:1])
         count = len(np.unique(joined(keys for _, keys in missing)))
         raise CheckFailed(f"{count:,} texts have no row, first {text[:80]!r} in {place}.")
     train, evaluation = (sum(pair[split].episodes for pair in scans) for split in range(2))
-    return f"{train:,} train and {evaluation:,} eval episodes." if scans else NO_EPISODES
+    return f"{train:,} train and {evaluation:,} eval episodes."
 
 
 def overlap(trains: Sequence[Scan], evals: Sequence[Scan], field: Field) -> str | None:

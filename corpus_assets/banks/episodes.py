@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from corpus_assets.banks.format import EPISODE_FILES
-from corpus_assets.banks.keys import joined, keys_of
+from corpus_assets.banks.keys import fingerprints_of, joined
 from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
@@ -79,10 +79,6 @@ def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
         for episode in episodes:
             values.append(episode.query)
             values += [candidate.text for candidate in episode.candidates]
-    return _distinct(values)
-
-
-def _distinct(values: list[str | None]) -> list[str]:
     distinct = dict.fromkeys(map(str.strip, filter(None, values)))
     distinct.pop("", None)
     return list(distinct)
@@ -96,7 +92,7 @@ def episode_texts(folder: Path) -> Iterator[list[str]]:
 
 @dataclass(frozen=True)
 class Scan:
-    """What some lines hold, as keys."""
+    """What some lines hold, as fingerprints."""
 
     pieces: list[Lines]
     episodes: int
@@ -107,7 +103,7 @@ class Scan:
         for piece in self.pieces:
             for number, episode in _numbered(piece):
                 values = values_of([episode], field)
-                for position in np.flatnonzero(keys_of(values) == key):
+                for position in np.flatnonzero(fingerprints_of(values) == key):
                     return values[position], f"{piece.path.name} line {piece.first_line() + number}"
         raise CorpusError("The episode files changed while they were being read. Build again.")
 
@@ -141,6 +137,4 @@ def scan_episodes(
 
 def _episode_keys(piece: Lines) -> Keyed:
     episodes = [episode for _, episode in _numbered(piece)]
-    queries, groups = (keys_of(values_of(episodes, field)) for field in FIELDS[1:])
-    candidates = keys_of(_distinct([candidate.text for episode in episodes for candidate in episode.candidates]))
-    return len(episodes), [joined([queries, candidates]), queries, groups]
+    return len(episodes), [fingerprints_of(values_of(episodes, field)) for field in FIELDS]

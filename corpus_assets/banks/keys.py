@@ -7,6 +7,7 @@ from hashlib import sha1
 from typing import TYPE_CHECKING
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 if TYPE_CHECKING:
     from corpus_assets.core.arrays import Array
@@ -18,6 +19,12 @@ NO_KEYS = np.empty(0, KEY)
 def keys_of(texts: Iterable[str]) -> Array:
     """The SHA-1 of each stripped text's UTF-8, with `?` for what cannot be encoded."""
     return np.frombuffer(b"".join([sha1(text.strip().encode("utf-8", "replace")).digest() for text in texts]), KEY)
+
+
+def fingerprints_of(texts: Iterable[str]) -> Array:
+    """Equal where the keys are, at a third of the cost. They are for comparing texts, and never published."""
+    digests = [xxh3_128_digest(text.strip().encode("utf-8", "replace")) for text in texts]
+    return np.frombuffer(b"".join(digests), "S16").astype(KEY)
 
 
 def joined(parts: Iterable[Array]) -> Array:

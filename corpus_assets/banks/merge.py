@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.checks import index_and_text_keys, texts_without_rows
 from corpus_assets.banks.episodes import Scan, part_pieces
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
@@ -27,7 +26,7 @@ from corpus_assets.banks.format import (
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
 from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, spot_check
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, feature_file, scans_of, write_hashed
+from corpus_assets.banks.stored import Bank, feature_file, scans_of, text_scan_of, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
@@ -116,9 +115,8 @@ def _read_small_files(
     job: Job[MergedBank], folder: Path, parts: list[tuple[int, int]]
 ) -> tuple[list[tuple[Scan, Scan]], int]:
     """The merged episodes, and how many of their texts have no row. The checks will find all of it parsed."""
-    index, _ = index_and_text_keys(job, folder / INDEX, folder / TEXTS)
-    scans = scans_of(job, folder, parts)
-    return scans, sum(len(keys) for _, keys in texts_without_rows(scans, index))
+    texts, scans = text_scan_of(job, folder / TEXTS), scans_of(job, folder, parts)
+    return scans, sum(len(keys) for _, keys in texts.lacking(scans))
 
 
 def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -104,8 +105,8 @@ def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
     """Every row, read back from the disk, is byte-equal to that of the first bank with its text. So is its length."""
     merged, origins = Bank(job, asset), origins_of(job)
     features, numbers = merged.features, np.flatnonzero(origins.keep)
-    if features.count != len(numbers) or not np.array_equal(merged.index.keys, origins.index.keys[numbers]):
-        raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
+    if features.count != len(numbers):
+        raise CheckFailed(f"The bank has {features.count:,} rows for its sources' {len(numbers):,} distinct texts.")
     zero = np.zeros(features.count, bool)
 
     def judge(block: slice) -> Array:
@@ -113,7 +114,11 @@ def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
         zero[block] = unusable(rows)
         return differ(rows, origins.take(numbers[block]))
 
-    wrong = flagged(job, judge, features.blocks())
+    with ThreadPoolExecutor(1) as meanwhile:  # the rows wait on the disk, and the index on the processor
+        index = meanwhile.submit(lambda: merged.index)
+        wrong = flagged(job, judge, features.blocks())
+    if not np.array_equal(index.result().keys, origins.index.keys[numbers]):
+        raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
     unusable_rows(job, features, lambda: np.flatnonzero(zero))
     lengths = np.concatenate([bank.lengths for bank in origins.banks])[numbers]
     if len(wrong := np.union1d(wrong, np.flatnonzero(merged.lengths != lengths))):
@@ -143,4 +148,4 @@ def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
 
 
 # The proof goes before `rows_are_usable`, which then need not read the rows again.
-CHECKS = [*EVERY_BANK[:2], rows_equal_sources, duplicates_agree, spot_checks_passed, *EVERY_BANK[2:]]
+CHECKS = [rows_equal_sources, duplicates_agree, spot_checks_passed, *EVERY_BANK]

@@ -25,6 +25,7 @@ from corpus_assets.banks.format import (
 from corpus_assets.banks.keys import KeyIndex
 from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.row_file import RowFile
+from corpus_assets.banks.text_scan import TextScan, scan_texts
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.digests import Digests
 from corpus_assets.core.direct import write_direct
@@ -63,12 +64,8 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
             raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
 
 
-def index_in(job: Job[Any], path: Path) -> KeyIndex:
-    def parse() -> KeyIndex:
-        with open(path, "rb") as file:
-            return KeyIndex(read_index(file, path))
-
-    return once(job, [path], "index", parse)
+def text_scan_of(job: Job[Any], path: Path) -> TextScan:
+    return once(job, [path], "texts", lambda: scan_texts(job, path))
 
 
 def scans_of(job: Job[Any], folder: Path, parts: list[tuple[int, int]] | None) -> list[tuple[Scan, Scan]]:
@@ -98,7 +95,17 @@ class Bank:
 
     @property
     def index(self) -> KeyIndex:
-        return index_in(self._job, self.folder / self.manifest.index)
+        path = self.folder / self.manifest.index
+
+        def parse() -> KeyIndex:
+            with open(path, "rb") as file:
+                return KeyIndex(read_index(file, path))
+
+        return once(self._job, [path], "index", parse)
+
+    @property
+    def text_scan(self) -> TextScan:
+        return text_scan_of(self._job, self.texts)
 
     @property
     def lengths(self) -> Array:

@@ -98,3 +98,23 @@ def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
         assert json.loads(written) == {key(text): row for row, text in enumerate(texts)}
         for data in (written, json.dumps(json.loads(written), indent=indent, sort_keys=True).encode()):
             assert np.array_equal(layout.read_index(BytesIO(data), Path("index.json")), keys_of(texts))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["A": 0]',
+        '{"A" 0}',
+        '{"A": 0 "B": 1}',
+        '{"A": 0.5}',
+        '{"A":: 0}',
+        '{"A", 0: "B": 1}',
+        '{"U": 0}',
+        '{"a": 0}',
+        "{",
+    ],
+)
+def test_a_broken_index_is_refused(text):
+    text = text.replace("A", key("a")).replace("B", key("b")).replace("U", key("a").upper())
+    with pytest.raises(CorpusError, match="not one JSON object of keys"):
+        layout.read_index(BytesIO(text.encode()), Path("index.json"))

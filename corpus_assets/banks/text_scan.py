@@ -1,0 +1,46 @@
+"""The one pass over a texts.jsonl that a bank's checks need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from corpus_assets.banks.episodes import Scan
+from corpus_assets.banks.format import read_text_lines
+from corpus_assets.banks.keys import KeyIndex, fingerprints_of, joined, keys_of
+from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
+from corpus_assets.core.arrays import Array
+from corpus_assets.core.errors import CheckFailed
+from corpus_assets.core.stage import Job
+
+
+@dataclass(frozen=True)
+class TextScan:
+    keys: Array
+    fingerprints: KeyIndex
+
+    def lacking(self, scans: Sequence[tuple[Scan, Scan]]) -> list[tuple[Scan, Array]]:
+        """Each scan of episodes that has texts which are not here, with their fingerprints."""
+        wanted = [(scan, scan.keys["texts"]) for pair in scans for scan in pair]
+        found = [(scan, keys[self.fingerprints.positions(keys) < 0]) for scan, keys in wanted]
+        return [(scan, keys) for scan, keys in found if len(keys)]
+
+
+def scan_texts(job: Job[Any], path: Path) -> TextScan:
+    found = [arrays for _, arrays in keys_by_piece(job, "texts", _text_keys, pieces_of(path))]
+    return TextScan(joined(keys for keys, _ in found), KeyIndex(joined(prints for _, prints in found)))
+
+
+def _text_keys(piece: Lines) -> Keyed:
+    try:
+        texts = read_text_lines(piece.read())
+    except ValueError:
+        for number, line in enumerate(piece.split(), piece.first_line()):
+            try:
+                read_text_lines(line)
+            except ValueError:
+                raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
+        raise
+    return len(texts), [keys_of(texts), fingerprints_of(texts)]
