@@ -7,7 +7,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-from benchmarks.harness import Bench
+from benchmarks.harness import CORPUS, Bench, corpus_at
 
 HERE = Path(__file__).parent
 
@@ -16,15 +16,14 @@ def main() -> None:
     known = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; all by default")
-    parser.add_argument("--corpus", type=Path, default=HERE / "work/corpus", help="made there if it does not exist")
+    parser.add_argument("--corpus", type=Path, default=CORPUS, help="made there if it does not exist")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    if not options.corpus.exists():
-        import_module("benchmarks.corpus").make_corpus(options.corpus)
+    corpus = corpus_at(options.corpus)
     print("| job | ours | peer | result | target | met |\n|---|---|---|---|---|---|")
     for name in options.names or known:
-        with tempfile.TemporaryDirectory(dir=options.corpus.parent) as work:
-            bench = Bench(options.corpus.resolve(), Path(work).resolve(), options.repeats)
+        with tempfile.TemporaryDirectory(dir=corpus.parent) as work:
+            bench = Bench(corpus, Path(work), options.repeats)
             for row in import_module(f"benchmarks.bench_{name}").rows(bench):
                 met = {True: "yes", False: "**no**", None: ""}[row.met]
                 print(f"| {row.job} | {row.ours} | {row.peer} | {row.result} | {row.target} | {met} |", flush=True)

@@ -19,7 +19,10 @@ from typing import Any
 import psutil
 import yaml
 
+from benchmarks.corpus import make_corpus
+
 PEER_SCRIPTS = Path(__file__).parent / "peers"
+CORPUS = Path(__file__).parent / "work/corpus"
 PEERS_PYTHON = Path(__file__).parent.parent / ".venv-peers/bin/python"
 
 
@@ -66,6 +69,12 @@ class Bench:
             seconds = statistics.median_high(run.seconds for run in runs)
             medians.append(Run(seconds, max(run.peak_mb for run in runs), runs[0].stdout))
         return medians
+
+
+def corpus_at(folder: Path) -> Path:
+    if not folder.exists():
+        make_corpus(folder)
+    return folder.resolve()
 
 
 def build(recipe: Path, *assets: str, cold: bool = True) -> Run:

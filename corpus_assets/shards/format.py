@@ -47,14 +47,6 @@ def write_index(path: Path, files: Sequence[SourceFile], parts: Iterable[IndexPa
             writer.write_table(table(*part), ROW_GROUP)
 
 
-def write_documents(
-    path: Path, starts: Array, lengths: Array, files: Sequence[SourceFile], file: Array, row: Array
-) -> None:
-    """`write_index`, for columns that are whole in memory."""
-    parts = (slice(start, start + ROW_GROUP) for start in range(0, len(starts), ROW_GROUP))
-    write_index(path, files, ((starts[part], lengths[part], file[part], row[part]) for part in parts))
-
-
 def read_spans(path: Path) -> tuple[Array, Array]:
     """The `start` and `length` of each document."""
     with pq.ParquetFile(path) as file:

@@ -37,7 +37,7 @@ from corpus_assets.sources.formats.columnar import python_values
 from corpus_assets.sources.formats.json_rows import TOO_DEEP
 from corpus_assets.sources.formats.streams import Input
 
-READER_VERSION = 2  # raise it when the same file would give other rows
+READER_VERSION = 3  # raise it when the same file would give other rows
 _PLAIN_TYPES = (
     pa.types.is_string,
     pa.types.is_large_string,
