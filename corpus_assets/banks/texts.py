@@ -21,7 +21,8 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stats
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, Rows, origin_columns
-from corpus_assets.sources.reading import parts_of, read_part
+from corpus_assets.sources.parts import parts_of
+from corpus_assets.sources.reading import read_part
 from corpus_assets.sources.selection import input_rows
 
 DOCUMENTS = "documents.parquet"
@@ -82,7 +83,7 @@ def _source_texts(job: Job[FeatureBank], rows: Rows, holders: list[Array]) -> It
             pairs = [
                 (slot, stripped)
                 for slot, at in zip(slots[order[low:high]], np.searchsorted(present, indices[low:high]), strict=True)
-                for text in (_turns(values[at]) if part.piece.content.columns.conversation else [values[at]])
+                for text in (_turns(values[at]) if part.bunch.columns.conversation else [values[at]])
                 if (stripped := text.strip())
             ]
             holders.append(np.array([slot for slot, _ in pairs], np.int64))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.cache import Cache, cache_key
+from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.files import Handle, open_handle
 from corpus_assets.sources.format import SPLITS, TRAIN
 from corpus_assets.sources.guessing import Guess, guess_columns
 from corpus_assets.sources.listing import Found, Listing, find_files
-from corpus_assets.sources.reading import Piece
-from corpus_assets.sources.scan import BAD, KEPT, cached_scan, scan
+from corpus_assets.sources.reading import Bunch, Piece
+from corpus_assets.sources.scan import BAD, KEPT, SCANNED, Summary, scanned_rows
 from corpus_assets.sources.settings import Source
 from corpus_assets.sources.splits import assign_splits, declared_splits
 from corpus_assets.sources.survey import survey
 
-MEASURED_BYTES = 200_000_000  # of each source's files; beyond this, counts are estimates
+MEASURED_BYTES, MEASURED_FILES = 200_000_000, 2000  # of each source; beyond either, counts are estimates
 
 
 @dataclass
@@ -124,8 +123,8 @@ def _measure(finding: Finding) -> None:
     read, total = 0.0, sum(handle.bytes for handle in finding.files)
     # Training files first, so that a large test file does not use up the allowance.
     held_out = set(finding.held_out)
-    for handle in sorted(finding.files, key=lambda handle: handle.name in held_out):
-        if read >= MEASURED_BYTES:
+    for number, handle in enumerate(sorted(finding.files, key=lambda handle: handle.name in held_out)):
+        if read >= MEASURED_BYTES or (read and number >= MEASURED_FILES):
             finding.share_read = read / total
             return
         content, ranges = survey(settings, (handle, cache_key(handle.name)))
@@ -139,17 +138,15 @@ def _measure(finding: Finding) -> None:
 
 
 def _count(finding: Finding, piece: Piece, settings: Source, *, held_out: bool) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        scan(Cache(Path(folder)), piece)
-        found = cached_scan(Cache(Path(folder)), piece)
-    assert found is not None
-    kept = found.rows[found.rows["verdict"] == KEPT]
-    finding.rows += len(found.rows)
-    finding.bad_rows += int(np.sum(found.rows["verdict"] == BAD))
+    summary = Summary()
+    rows = np.concatenate([np.empty(0, SCANNED), *scanned_rows(Bunch("", [piece], [0]), [summary])])
+    kept = rows[rows["verdict"] == KEPT]
+    finding.rows += len(rows)
+    finding.bad_rows += int(np.sum(rows["verdict"] == BAD))
     finding.text_bytes += int(kept["bytes"].sum())
     finding.row_bytes += kept["bytes"][:: 1 + len(kept) // 1000].tolist()
     if not held_out:
         splits = assign_splits(kept["key_hash"], kept["bucket"], settings.validation, settings.test)
         finding.training_rows += int(np.sum(splits == TRAIN))
-    if found.summary.problems and not finding.first_problem:
-        finding.first_problem = f"{piece.handle.name}: {found.summary.problems[0][2]}"
+    if summary.problems and not finding.first_problem:
+        finding.first_problem = f"{piece.handle.name}: {summary.problems[0][2]}"

@@ -72,6 +72,14 @@ def owners(offsets: Array, positions: Array) -> Array:
     return np.searchsorted(offsets, positions, side="right") - 1
 
 
+def ranges(starts: Array, sizes: Array) -> Array:
+    """`arange(start, start + size)` of each pair, joined."""
+    ends = np.cumsum(sizes, dtype=np.int64)
+    places = np.repeat(starts - ends + sizes, sizes)
+    places += np.arange(len(places))
+    return places
+
+
 def groups(labels: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct label, ascending, with the positions that hold it."""
     order = np.argsort(labels, kind="stable")

@@ -87,6 +87,10 @@ class Cache:
     def path(self, key: str) -> Path:
         return self.folder / key
 
+    def stored(self) -> set[str]:
+        """The keys of all entries, sound or not."""
+        return set(os.listdir(self.folder)) if self.folder.is_dir() else set()
+
     def get(self, key: str) -> Entry | None:
         try:
             data = mapped(self.path(key))

@@ -11,8 +11,8 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, offsets_of, scrambled
-from corpus_assets.curation.ngrams import ngram_hashes, ranges
+from corpus_assets.core.arrays import Array, offsets_of, ranges, scrambled
+from corpus_assets.curation.ngrams import ngram_hashes
 from corpus_assets.curation.words import split_words, whole_hashes
 
 SHINGLE = 5

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array
+from corpus_assets.core.arrays import Array, ranges
 from corpus_assets.curation.characters import WHOLE
 from corpus_assets.curation.words import Words
 
@@ -43,14 +43,6 @@ def ngram_hashes(words: Words, n: int, *, weighted: bool) -> Iterator[tuple[Arra
         runs *= inverses[: len(runs)]
         sizes = np.maximum(fitting - firsts, 0)
         yield np.repeat(np.arange(low - 1, high), sizes), runs[ranges(firsts, sizes)]
-
-
-def ranges(starts: Array, sizes: Array) -> Array:
-    """`arange(start, start + size)` of each pair, joined."""
-    ends = np.cumsum(sizes, dtype=np.int64)
-    places = np.repeat(starts - ends + sizes, sizes)
-    places += np.arange(len(places))
-    return places
 
 
 @cache

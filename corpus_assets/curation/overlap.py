@@ -18,7 +18,7 @@ from corpus_assets.curation.passages import OPENING, PROMPT, turns_of
 from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.curation.words import split_words, whole_hashes
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import Piece, read_batches
+from corpus_assets.sources.reading import Bunch, read_batches
 
 OVERLAP_VERSION = 1  # raise it when the same words would give another entry
 GRAM = np.dtype([("hash", "<u8"), ("index", "<u4")])
@@ -60,14 +60,14 @@ def benchmark_work(job: Job[Any], rows: Rows, n: int) -> PieceWork:
     return PieceWork(job, rows, "ngrams", (OVERLAP_VERSION, n))
 
 
-def write_hits(index: Index, n: int, piece: Piece, entry: EntryWriter) -> None:
-    """A HIT for each row of the piece and each benchmark that it overlaps."""
+def write_hits(index: Index, n: int, bunch: Bunch, entry: EntryWriter) -> None:
+    """A HIT for each row of the bunch and each benchmark that it overlaps."""
     present = index.read("filter", np.bool_)
     benchmarks = {
         number: (index.read(f"{number}.hashes", np.uint64), index.read(f"{number}.rows", np.uint32))
         for number in index.benchmarks
     }
-    for batch in _grams(piece, n, short_kinds=(OPENING, PROMPT)):
+    for batch in _grams(bunch, n, short_kinds=(OPENING, PROMPT)):
         votes: dict[int, list[tuple[Array, Array]]] = {}
         for rows, hashes in batch:
             suspects = np.flatnonzero(present.take(_top(hashes, index.bits)))
@@ -96,7 +96,7 @@ def best_hits(hits: Array) -> Array:
     return hits[np.unique(hits["index"], return_index=True)[1]]
 
 
-def _grams(piece: Piece, n: int, short_kinds: tuple[int, ...]) -> Iterator[Iterator[tuple[Array, Array]]]:
+def _grams(bunch: Bunch, n: int, short_kinds: tuple[int, ...]) -> Iterator[Iterator[tuple[Array, Array]]]:
     """For each batch, chunks of rows and hashes: of every n-gram, and of each passage of these kinds that has none."""
 
     def chunks(texts: Any, rows: Array, may_match_whole: Array) -> Iterator[tuple[Array, Array]]:
@@ -107,11 +107,11 @@ def _grams(piece: Piece, n: int, short_kinds: tuple[int, ...]) -> Iterator[Itera
         yield rows[short], whole_hashes(texts, short)
 
     first = 0
-    for batch in read_batches(piece):
+    for batch in read_batches(bunch):
         texts, rows = batch.texts, first + np.arange(len(batch.texts))
         first += len(rows)
         kinds = np.full(len(rows), OPENING)
-        if piece.content.columns.conversation:
+        if bunch.columns.conversation:
             turns = [turns_of(row) if row else [] for row in slices(*string_buffers(texts))]
             texts = strings([text for row in turns for _, text in row])
             kinds = np.array([kind for row in turns for kind, _ in row])
@@ -119,9 +119,9 @@ def _grams(piece: Piece, n: int, short_kinds: tuple[int, ...]) -> Iterator[Itera
         yield chunks(texts, rows, np.isin(kinds, short_kinds))
 
 
-def _write_grams(n: int, piece: Piece, entry: EntryWriter) -> None:
+def _write_grams(n: int, bunch: Bunch, entry: EntryWriter) -> None:
     # A later prompt such as "Why?" identifies no question, so only a short opening is indexed whole.
-    for batch in _grams(piece, n, short_kinds=(OPENING,)):
+    for batch in _grams(bunch, n, short_kinds=(OPENING,)):
         for rows, hashes in batch:
             entry.write(np.rec.fromarrays([hashes, rows], dtype=GRAM))
 

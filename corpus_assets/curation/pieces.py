@@ -1,4 +1,4 @@
-"""Work that is done once for a piece of a file, on all of its rows, and cached."""
+"""Work that is done once for a bunch of pieces, on all of its rows, and cached."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.words import WORDS_VERSION
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import Piece, parts_of
+from corpus_assets.sources.parts import parts_of
+from corpus_assets.sources.reading import Bunch
 
 SLOWNESS = 2  # than tokenizing, which is what a task's cost is measured in
-Fill = Callable[[Piece, EntryWriter], None]
+Fill = Callable[[Bunch, EntryWriter], None]
 
 
 @dataclass(frozen=True)
 class _Share:
-    key: str
-    piece: Piece
+    bunch: Bunch
     bytes: int
-    indices: Array  # ascending, from the piece's first row; a row that two inputs hold comes twice
+    indices: Array  # ascending, in the bunch; a row that two inputs hold comes twice
     positions: Array  # of each in the rows
 
 
@@ -36,41 +36,40 @@ class PieceWork:
     def __init__(self, job: Job[Any], rows: Rows, area: str, depends_on: object) -> None:
         self._job = job
         self._shares = []
-        for part, slots, inverse in parts_of(job, rows, np.arange(len(rows), dtype=np.uint32)):
-            key, order = cache_key(WORDS_VERSION, depends_on, part.piece.key), np.argsort(inverse, kind="stable")
+        purpose = cache_key(WORDS_VERSION, depends_on)
+        for part, slots, inverse in parts_of(job, rows, np.arange(len(rows), dtype=np.uint32), area, lambda _: purpose):
+            order = np.argsort(inverse, kind="stable")
             self._shares.append(
-                _Share(key, part.piece, part.bytes, part.indices[inverse[order]], slots[order].astype(np.uint32))
+                _Share(part.bunch, part.bytes, part.indices[inverse[order]], slots[order].astype(np.uint32))
             )
-        self._cache = job.cache(area, [share.key for share in self._shares])
-        distinct = {share.key: share for share in self._shares}  # two files with the same bytes share entries
-        self.missing = [share for key, share in distinct.items() if self._cache.get(key) is None]
+        self._cache = job.cache(area, [])
+        self.missing = [share for share in self._shares if self._cache.get(share.bunch.key) is None]
 
     @property
     def paths(self) -> list[Path]:
         """Of the entries, in their order."""
-        return [self._cache.path(share.key) for share in self._shares]
+        return [self._cache.path(share.bunch.key) for share in self._shares]
 
     def complete(self, fill: Fill, label: str) -> None:
         """Make the entries that the cache lacks."""
         release_freed_memory()
-        tasks = [(share.key, share.piece) for share in self.missing]
+        tasks = [share.bunch for share in self.missing]
         self._job.work["bytes_hashed"] += sum(share.bytes for share in self.missing)
-        costs = [share.bytes * SLOWNESS for share in self.missing]
+        costs = [share.bytes * SLOWNESS + share.bunch.opening_cost for share in self.missing]
         self._job.workers.map(partial(_make, self._cache, fill), tasks, label=label, costs=costs)
 
     def entries(self) -> Iterator[tuple[Entry, Array, Array]]:
-        """Each piece's entry, the wanted rows' indices in the piece (ascending), and their positions in the rows."""
+        """Each bunch's entry, the wanted rows' indices in it (ascending), and their positions in the rows."""
         for share in self._shares:
-            entry = self._cache.get(share.key)
+            entry = self._cache.get(share.bunch.key)
             if entry is None:
                 raise CorpusError(f"{self._cache.folder} was emptied during the build. Build again.")
             yield entry, share.indices, share.positions
 
 
-def _make(cache: Cache, fill: Fill, task: tuple[str, Piece]) -> None:
-    key, piece = task
-    with cache.create(key) as entry:
-        fill(piece, entry)
+def _make(cache: Cache, fill: Fill, bunch: Bunch) -> None:
+    with cache.create(bunch.key) as entry:
+        fill(bunch, entry)
 
 
 def with_withheld(rows: Rows) -> Rows:

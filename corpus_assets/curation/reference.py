@@ -14,7 +14,7 @@ from corpus_assets.curation.minhash import SHINGLE
 from corpus_assets.curation.passages import OPENING, PROMPT, dialogue_of, turns_of
 from corpus_assets.curation.words import VERBATIM_BYTES
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 
 Gram = tuple[str, ...]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, groups, offsets_of, slices, string_buffers, strings
+from corpus_assets.core.arrays import Array, groups, offsets_of, ranges, slices, string_buffers, strings
 from corpus_assets.core.cache import EntryWriter, mapped
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.minhash import (
@@ -22,11 +22,10 @@ from corpus_assets.curation.minhash import (
     similarities,
     sketches_of,
 )
-from corpus_assets.curation.ngrams import ranges
 from corpus_assets.curation.passages import dialogue_of
 from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import Piece, read_batches
+from corpus_assets.sources.reading import Bunch, read_batches
 
 SIGNATURE_VERSION = 2  # raise it when the same words would give another entry
 KEYS = BANDS + 1
@@ -95,14 +94,14 @@ class Signatures:
         return np.concatenate([np.empty(0), *self._job.workers.map(_compare, tasks, label="comparing", costs=costs)])
 
 
-def _sign(width: int, piece: Piece, entry: EntryWriter) -> None:
+def _sign(width: int, bunch: Bunch, entry: EntryWriter) -> None:
     """For each batch: footprints, sizes, the keys band by band, then the sketches, aligned as KEYS is odd."""
     entry.meta = []
-    for batch in read_batches(piece):
+    for batch in read_batches(bunch):
         texts = batch.texts
         if not len(texts):
             continue
-        if piece.content.columns.conversation:
+        if bunch.columns.conversation:
             texts = strings([dialogue_of(row) if row else "" for row in slices(*string_buffers(texts))])
         sizes, sketches = sketches_of(texts)
         entry.write(footprints(sizes, sketches))

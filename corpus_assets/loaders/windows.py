@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, offsets_of, owners
+from corpus_assets.core.arrays import Array, offsets_of, owners, ranges
 from corpus_assets.loaders.errors import LoaderError
 from corpus_assets.loaders.pinning import map_file
 from corpus_assets.shards.format import read_spans
@@ -62,5 +62,5 @@ class Windows:
         firsts, rows = records * self.length, np.arange(len(records)) * self.length
         low, high = np.searchsorted(self._edges, [firsts + 1, firsts + self.length])
         counts = high - low
-        inside = self._edges[np.arange(counts.sum()) + np.repeat(high - np.cumsum(counts), counts)]
+        inside = self._edges[ranges(high - counts, counts)]
         return np.sort(np.concatenate([rows, inside + np.repeat(rows - firsts, counts)]))

@@ -23,7 +23,7 @@ from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
 from corpus_assets.shards.format import read_spans
 from corpus_assets.sources.conversations import BadRow, Conversation
 from corpus_assets.sources.format import SPLITS, Rows
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.chat import ChatEncoder, StandIns
 from corpus_assets.tokenizer.reference import reference_ids

@@ -22,7 +22,7 @@ from corpus_assets.shards.index_checks import (
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import Survey, surveys
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import read_info
 

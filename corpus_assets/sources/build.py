@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from corpus_assets.core import markdown
-from corpus_assets.core.arrays import Array
-from corpus_assets.core.cache import Cache
+from corpus_assets.core.arrays import Array, groups, offsets_of
 from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sources.account import Account
+from corpus_assets.sources.bunches import Member, bunch_up
 from corpus_assets.sources.expected import require_expected
 from corpus_assets.sources.files import hashed_handles, identities
 from corpus_assets.sources.format import ROW, SPLITS, Rows, SourceFile, compacted, read_files, write_rows
 from corpus_assets.sources.formats import format_of
 from corpus_assets.sources.listing import Found, Listing, find_files
 from corpus_assets.sources.reading import READER_VERSION, Piece
-from corpus_assets.sources.scan import BAD, EMPTY, Summary, cached_scan, scan
+from corpus_assets.sources.scan import BAD, EMPTY, SCANNED, Summary, scan
 from corpus_assets.sources.settings import Source
 from corpus_assets.sources.splits import assign_splits, declared_splits, split_from_name
 from corpus_assets.sources.survey import survey_all
@@ -46,8 +47,8 @@ def build(job: Job[Source], folder: Path) -> Stats:
     if job.settings.manifest:
         hashes = {handle.name: sha256 for handle, sha256 in hashed}
         require_expected(job.recipe, job.settings.manifest, hashes, listing.skipped)
-    cache, scanned = _scan_files(job, survey_all(job, hashed))
-    table, verdicts = _row_table(cache, scanned, _declared_splits(job, found), job.settings)
+    scanned, scanned_rows = _scan_files(job, survey_all(job, hashed))
+    table, verdicts = _row_table(scanned, scanned_rows, _declared_splits(job, found), job.settings)
     bad = np.flatnonzero(verdicts == BAD)
     if len(bad) > job.settings.max_bad_rows:
         raise CorpusError(_bad_rows_message(job, scanned, len(bad)))
@@ -88,19 +89,34 @@ def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
     return files
 
 
-def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[Cache, list[Scanned]]:
+def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Scanned], Iterator[tuple[int, Array]]]:
+    """The summaries, and the rows of each piece with the place in the table where they start."""
     pieces = [piece for file in surveyed for piece in file]
-    keys = [piece.key for piece in pieces]
-    cache = job.cache("rows", keys)
-    sizes = [piece.handle.bytes // len(file) for file in surveyed for piece in file]
-    unseen = [0 if os.path.exists(f"{cache.folder}/{key}") else size for key, size in zip(keys, sizes, strict=True)]
-    job.work["bytes_scanned"] += sum(unseen)
-    costs = [
-        size and size * (4 if piece.content.compression else 1) + piece.handle.opening_cost
-        for piece, size in zip(pieces, unseen, strict=True)
-    ]
-    summaries = iter(job.workers.map(partial(scan, cache), pieces, label="scanning", costs=costs))
-    return cache, [[(piece, next(summaries)) for piece in file] for file in surveyed]
+    bunched, cache = bunch_up(job, [Member(piece, 1, "") for piece in pieces], "rows"), job.cache("rows", [])
+    counts = {file[0].handle.name: len(file) for file in surveyed}
+    costs = []
+    for bunch in bunched.bunches:
+        size = sum(piece.handle.bytes // counts[piece.handle.name] for piece in bunch.pieces)
+        slowness = 4 if bunch.pieces[0].content.compression else 1
+        unseen = not cache.path(bunch.key).exists()
+        job.work["bytes_scanned"] += unseen * size
+        costs.append(unseen * (size * slowness + bunch.opening_cost))
+    summaries = job.workers.map(partial(scan, cache), bunched.bunches, label="scanning", costs=costs)
+    own = [summaries[number][slot] for number, slot in bunched.places]
+    starts = offsets_of([summary.rows for summary in own]).tolist()
+
+    def rows() -> Iterator[tuple[int, Array]]:
+        for number, users in groups(np.array([number for number, _ in bunched.places])):
+            if (entry := cache.get(bunched.bunches[number].key)) is None:
+                raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
+            found = np.frombuffer(entry.payload, SCANNED)
+            bounds = offsets_of([summary.rows for summary in summaries[number]]).tolist()
+            for user in users.tolist():
+                slot = bunched.places[user][1]
+                yield starts[user], found[bounds[slot] : bounds[slot + 1]]
+
+    pending = iter(own)
+    return [[(piece, next(pending)) for piece in file] for file in surveyed], rows()
 
 
 def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
@@ -118,24 +134,21 @@ def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
     return declared
 
 
-def _row_table(cache: Cache, scanned: list[Scanned], declared: dict[str, int], settings: Source) -> tuple[Array, Array]:
+def _row_table(
+    scanned: list[Scanned], found: Iterator[tuple[int, Array]], declared: dict[str, int], settings: Source
+) -> tuple[Array, Array]:
     """Every row, and its verdict."""
-    table = np.empty(sum(summary.rows for file in scanned for _, summary in file), ROW)
+    counts = [sum(summary.rows for _, summary in file) for file in scanned]
+    table = np.empty(sum(counts), ROW)
+    files, rows_in_file = table["file"], table["row"]
+    for number, (start, stop) in enumerate(pairwise(offsets_of(counts).tolist())):
+        files[start:stop], rows_in_file[start:stop] = number, np.arange(stop - start)
     verdicts, buckets = np.empty(len(table), np.uint8), np.empty(len(table), np.uint16)
-    start = 0
-    for number, file in enumerate(scanned):
-        file_start = start
-        for piece, summary in file:
-            found = cached_scan(cache, piece)
-            if found is None:
-                raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
-            stop = start + summary.rows
-            part = table[start:stop]
-            part["file"], part["row"] = number, np.arange(start - file_start, stop - file_start)
-            for field in ("text_hash", "text_hash_low", "key_hash", "bytes", "kind"):
-                part[field] = found.rows[field]
-            verdicts[start:stop], buckets[start:stop] = found.rows["verdict"], found.rows["bucket"]
-            start = stop
+    columns = {field: table[field] for field in ("text_hash", "text_hash_low", "key_hash", "bytes", "kind")}
+    columns |= {"verdict": verdicts, "bucket": buckets}
+    for start, rows in found:
+        for field, column in columns.items():
+            column[start : start + len(rows)] = rows[field]
     table["split"] = assign_splits(table["key_hash"], buckets, settings.validation, settings.test)
     if declared:
         by_name = np.array([declared.get(file[0][0].handle.name, -1) for file in scanned], np.int8)[table["file"]]

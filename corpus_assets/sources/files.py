@@ -16,6 +16,7 @@ from corpus_assets.sources.listing import Found
 from corpus_assets.sources.remote import REQUEST_BYTES, Version, is_url, open_object, version_of
 
 REQUEST_COST = 2_000_000  # waiting for a server, in the bytes of text that could be read meanwhile
+OPENING_COST = 5_000  # of a local file
 PARALLEL_REQUESTS = 16
 
 
@@ -34,7 +35,7 @@ class Handle:
 
     @property
     def opening_cost(self) -> int:
-        return REQUEST_COST * self.remote
+        return REQUEST_COST if self.remote else OPENING_COST
 
     def open(self) -> BinaryIO:
         """Call `require_unchanged` before trusting what was read."""

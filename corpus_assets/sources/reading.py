@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -17,9 +17,7 @@ import pyarrow.compute as pc
 
 from corpus_assets.core.arrays import (
     Array,
-    groups,
-    offsets_of,
-    owners,
+    ranges,
     string_buffers,
     strings,
     strings_from,
@@ -27,12 +25,12 @@ from corpus_assets.core.arrays import (
     to_numpy,
 )
 from corpus_assets.core.cache import cache_key
-from corpus_assets.core.stage import Job
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.conversations import BadRow, Conversation, split_key, to_conversation
-from corpus_assets.sources.files import Handle, handles_for
-from corpus_assets.sources.format import Columns, Content, Rows
+from corpus_assets.sources.files import Handle
+from corpus_assets.sources.format import Columns, Content
 from corpus_assets.sources.formats import reader_of
-from corpus_assets.sources.formats.base import Block
+from corpus_assets.sources.formats.base import Block, joined_blocks
 from corpus_assets.sources.formats.columnar import python_values
 from corpus_assets.sources.formats.json_rows import TOO_DEEP
 from corpus_assets.sources.formats.streams import Input
@@ -49,7 +47,7 @@ _PLAIN_TYPES = (
 
 @dataclass(frozen=True)
 class Piece:
-    """A range of one file: the unit of work and of caching."""
+    """A range of one file."""
 
     handle: Handle
     content: Content
@@ -63,50 +61,100 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Part:
-    """Some rows of one piece. It can be sent to workers."""
+class Bunch:
+    """One piece, or many small files with the same columns: the unit of work and of caching."""
 
-    piece: Piece
-    indices: Array  # ascending and distinct, from the piece's first row
+    key: str
+    pieces: list[Piece]
+    firsts: list[int]  # the index of each piece's first row, ascending
+    whole: bool = True  # false where it once had other pieces too
+
+    @property
+    def columns(self) -> Columns:
+        return self.pieces[0].content.columns
+
+    @property
+    def opening_cost(self) -> int:
+        return sum(piece.handle.opening_cost for piece in self.pieces)
+
+    def name_at(self, index: int) -> str:
+        return self.pieces[bisect_right(self.firsts, index) - 1].handle.name
+
+    def require_unchanged(self) -> None:
+        for piece in self.pieces:
+            piece.handle.require_unchanged()
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of one bunch. It can be sent to workers."""
+
+    bunch: Bunch
+    indices: Array  # ascending and distinct
     bytes: int  # of their text
-    file: int  # position in `Rows.files`
 
 
 @dataclass
 class Batch:
     block: Block
+    origins: list[tuple[int, Block]]  # the blocks that it joins, each with its piece's position in the bunch
     texts: pa.LargeStringArray  # empty where the row is blank or bad
     keys: pa.LargeStringArray | None  # the default split keys, where they are not the texts
 
 
-def read_batches(piece: Piece) -> Iterator[Batch]:
-    """Every row of a piece."""
-    columns = piece.content.columns
-    for block in _blocks(piece):
+def read_batches(bunch: Bunch) -> Iterator[Batch]:
+    """Every row of a bunch."""
+    if not bunch.whole:
+        raise CorpusError("The cache was damaged or emptied during the build. Build again.")
+    columns = bunch.columns
+    for origins in _gathered(bunch.pieces):
+        block = joined_blocks([block for _, block in origins])
         if columns.text is None:
             found = _conversations(block, columns, range(block.size))
             keys = [split_key(conversation) if conversation else "" for _, conversation in found]
-            yield Batch(block, strings([text for text, _ in found]), strings(keys))
+            yield Batch(block, origins, strings([text for text, _ in found]), strings(keys))
         else:
-            yield Batch(block, text_column(block, columns.text), None)
-    piece.handle.require_unchanged()
+            yield Batch(block, origins, text_column(block, columns.text), None)
+    bunch.require_unchanged()
 
 
 def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
     """A part's indices and texts, a batch at a time."""
-    columns, first = part.piece.content.columns, 0
-    for block in _blocks(part.piece):
-        low, high = np.searchsorted(part.indices, [first, first + block.size])
-        indices = part.indices[low:high]
-        if len(indices) and columns.text is None:
-            yield indices, strings([text for text, _ in _conversations(block, columns, (indices - first).tolist())])
-        elif len(indices) and columns.text is not None:
-            texts = text_column(block, columns.text)
-            yield indices, texts if len(indices) == block.size else texts.take(to_arrow(indices - first))
-        first += block.size
+    bunch, columns = part.bunch, part.bunch.columns
+    holders = np.flatnonzero(np.diff(np.searchsorted(part.indices, bunch.firsts), append=len(part.indices))).tolist()
+    following = [bunch.firsts[number] for number in holders]  # for each, the index of its next row
+    for origins in _gathered([bunch.pieces[number] for number in holders]):
+        starts = []
+        for number, block in origins:
+            starts.append(following[number])
+            following[number] += block.size
+        present = ranges(np.array(starts), np.array([block.size for _, block in origins]))
+        low, high = np.searchsorted(part.indices, [starts[0], following[origins[-1][0]]])
+        if len(indices := part.indices[low:high]):
+            block, at = joined_blocks([block for _, block in origins]), np.searchsorted(present, indices)
+            if columns.text is None:
+                yield indices, strings([text for text, _ in _conversations(block, columns, at.tolist())])
+            else:
+                texts = text_column(block, columns.text)
+                yield indices, texts if len(indices) == block.size else texts.take(to_arrow(at))
         if high == len(part.indices):
             break
-    part.piece.handle.require_unchanged()
+    bunch.require_unchanged()
+
+
+def _gathered(pieces: Sequence[Piece]) -> Iterator[list[tuple[int, Block]]]:
+    """Each block with its piece's position, in lists that can be joined: those of tiny files go together."""
+    waiting: list[tuple[int, Block]] = []
+    for number, piece in enumerate(pieces):
+        for block in _blocks(piece):
+            small = len(pieces) > 1 and not piece.content.compression  # what is compressed may be of any size
+            if small and all(isinstance(column, list) for column in block.columns.values()):
+                waiting.append((number, block))
+            else:
+                yield from filter(None, (waiting, [(number, block)]))
+                waiting = []
+    if waiting:
+        yield waiting
 
 
 def _blocks(piece: Piece) -> Iterator[Block]:
@@ -116,61 +164,6 @@ def _blocks(piece: Piece) -> Iterator[Block]:
     if piece.start != piece.stop:
         reader = reader_of(content.format)
         yield from reader.read(source, piece.start, piece.stop, names, nested=content.columns.conversation)
-
-
-def parts_of(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Part, Array, Array]]:
-    """Group some rows by piece. Beside each part: where its rows stand in `positions`, and in `part.indices`."""
-    narrow: type[np.integer[Any]] = np.uint32 if len(positions) < 2**32 else np.int64
-    by_file = [(number, slots.astype(narrow)) for number, slots in groups(rows.table["file"][positions])]
-    handles = handles_for(job, {rows.files[number].name: rows.files[number].content.sha256 for number, _ in by_file})
-    parts = []
-    for number, slots in by_file:
-        file = rows.files[number]
-        row = rows.table["row"][positions[slots]]
-        firsts = offsets_of([count for _, _, count in file.pieces])
-        for piece_number, members in _by_piece(firsts, row):
-            start, stop, _ = file.pieces[piece_number]
-            indices, inverse = _distinct((row[members] - firsts[piece_number]).astype(np.uint32))
-            size = int(rows.table["bytes"][positions[slots[members]]].sum())
-            piece = Piece(handles[file.name], file.content, start, stop)
-            parts.append((Part(piece, indices, size, number), slots[members], inverse))
-    return parts
-
-
-def _by_piece(firsts: Array, row: Array) -> Iterable[tuple[int, Array | slice]]:
-    if np.any(row[1:] < row[:-1]):
-        return groups(owners(firsts, row))
-    ends = pairwise(np.searchsorted(row, firsts).tolist())
-    return [(number, slice(start, stop)) for number, (start, stop) in enumerate(ends) if start < stop]
-
-
-def _distinct(indices: Array) -> tuple[Array, Array]:
-    """`np.unique` with the inverse, without its sort where the indices already ascend."""
-    if np.all(indices[1:] > indices[:-1]):
-        return indices, np.arange(len(indices), dtype=np.uint32)
-    distinct, inverse = np.unique(indices, return_inverse=True)
-    return distinct, inverse.astype(np.uint32)
-
-
-def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
-    """The text of a few rows, for samples and checks."""
-    parts = parts_of(job, rows, positions)
-    costs = [_rereading_cost(part.piece) for part, _, _ in parts]
-    found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
-    texts = [""] * len(positions)
-    for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
-        for slot, index in zip(slots.tolist(), inverse.tolist(), strict=True):
-            texts[slot] = part_texts[index]
-    return texts
-
-
-def _rereading_cost(piece: Piece) -> int:
-    slowness = 5 if piece.content.columns.conversation else 1
-    return min(piece.handle.bytes, 4_000_000) * slowness + piece.handle.opening_cost
-
-
-def _texts_of(part: Part) -> list[str]:
-    return [text for _, texts in read_part(part) for text in texts.to_pylist()]
 
 
 def text_column(block: Block, name: str, *, any_scalar: bool = False) -> pa.LargeStringArray:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
@@ -12,7 +13,7 @@ from corpus_assets.core.arrays import Array, slices, string_buffers, to_numpy
 from corpus_assets.core.cache import Cache
 from corpus_assets.sources.format import Columns
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.reading import Batch, Piece, blank, read_batches, text_column
+from corpus_assets.sources.reading import Batch, Bunch, blank, read_batches, text_column
 from corpus_assets.sources.splits import hash_keys
 
 KEPT, EMPTY, BAD = range(3)
@@ -39,30 +40,39 @@ class Summary(msgspec.Struct):
     kinds: dict[int, str] = {}
 
 
-@dataclass(frozen=True)
-class Scan:
-    rows: Array  # of SCANNED
-    summary: Summary
+def scan(cache: Cache, bunch: Bunch) -> list[Summary]:
+    """Put the bunch's rows in the cache, unless they are there. Returns a summary of each piece that it has had."""
+    if found := cache.get(bunch.key):
+        return msgspec.convert(found.meta, list[Summary])
+    summaries = [Summary() for _ in bunch.pieces]
+    with cache.create(bunch.key) as entry:
+        for rows in scanned_rows(bunch, summaries):
+            entry.write(rows)
+        entry.meta = summaries
+    return summaries
 
 
-def scan(cache: Cache, piece: Piece) -> Summary:
-    """Put the piece's rows in the cache, unless they are there."""
-    if found := cached_scan(cache, piece):
-        return found.summary
-    summary = Summary()
-    with cache.create(piece.key) as entry:
-        for batch in read_batches(piece):
-            entry.write(_classify(batch, piece.content.columns, summary))
-        entry.meta = summary
-    return summary
+def scanned_rows(bunch: Bunch, summaries: list[Summary]) -> Iterator[Array]:
+    """Batches of SCANNED. It fills in the summary of each piece as it goes."""
+    columns = bunch.columns
+    for batch in read_batches(bunch):
+        rows, problems, start = _classify(batch, columns), sorted(batch.block.problems.items()), 0
+        for number, block in batch.origins:
+            summary, stop = summaries[number], start + block.size
+            for position, problem in problems[bisect_left(problems, (start,)) : bisect_left(problems, (stop,))]:
+                if len(summary.problems) < PROBLEMS_KEPT:
+                    line = None if block.lines is None else summary.lines + int(block.lines[position - start])
+                    summary.problems.append((summary.rows + position - start, line, problem))
+            if columns.kind:
+                rows["kind"][start:stop] = _kind_codes(block, columns.kind, summary.kinds)
+            summary.rows += block.size
+            summary.lines += block.line_count
+            summary.repaired += block.repaired
+            start = stop
+        yield rows
 
 
-def cached_scan(cache: Cache, piece: Piece) -> Scan | None:
-    entry = cache.get(piece.key)
-    return Scan(np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Summary)) if entry else None
-
-
-def _classify(batch: Batch, columns: Columns, summary: Summary) -> Array:
+def _classify(batch: Batch, columns: Columns) -> Array:
     block = batch.block
     rows = np.zeros(block.size, SCANNED)
     offsets, data = string_buffers(batch.texts)
@@ -80,21 +90,12 @@ def _classify(batch: Batch, columns: Columns, summary: Summary) -> Array:
     rows["text_hash"], rows["text_hash_low"], rows["bytes"] = hashes[::2], hashes[1::2], sizes
     rows["key_hash"], rows["bucket"] = hash_keys(keys)
     rows["verdict"][empty] = EMPTY
-    for position in sorted(block.problems):
-        rows["verdict"][position] = BAD
-        if len(summary.problems) < PROBLEMS_KEPT:
-            line = None if block.lines is None else summary.lines + int(block.lines[position])
-            summary.problems.append((summary.rows + position, line, block.problems[position]))
-    if columns.kind:
-        rows["kind"] = _kind_codes(batch, columns.kind, summary.kinds)
-    summary.rows += block.size
-    summary.lines += block.line_count
-    summary.repaired += block.repaired
+    rows["verdict"][list(block.problems)] = BAD
     return rows
 
 
-def _kind_codes(batch: Batch, column: str, kinds: dict[int, str]) -> Array:
-    labels = text_column(batch.block, column, any_scalar=True).dictionary_encode()
+def _kind_codes(block: base.Block, column: str, kinds: dict[int, str]) -> Array:
+    labels = text_column(block, column, any_scalar=True).dictionary_encode()
     codes = []
     for label in labels.dictionary.to_pylist():
         code = xxhash.xxh32_intdigest(label.encode()) | 1 if label else 0

@@ -16,7 +16,7 @@ from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import TRAIN
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
 from corpus_assets.tokenizer.pretrained import load_pretrained, local_files

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,7 +17,8 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import Part, parts_of, read_part
+from corpus_assets.sources.parts import parts_of
+from corpus_assets.sources.reading import Part, read_part
 from corpus_assets.tokenizer.reference import MAX_UNCUT_CHARS, TooLong
 
 SPECIAL_TOKEN, BAD_ROW, LOST_BYTES = 1, 2, 4  # flags; an encoder may use higher bits for its own
@@ -101,7 +103,6 @@ def _copy(items: Array, sources: Array, sizes: Array, out: Array, begins: Array)
 
 @dataclass(frozen=True)
 class _Task:
-    key: str
     part: Part
     allow_special_tokens: bool
 
@@ -115,31 +116,34 @@ def slowness_of(job: Job[Any], tokenizer: str, rows: Rows) -> int:
 
 def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder) -> Records:
     """A record for each position. Only rows that the cache lacks are read and tokenized."""
-    tasks: dict[str, _Task] = {}
-    users: dict[str, list[tuple[Part, Array, Array]]] = {}  # two files with the same bytes share one entry
-    for part, slots, inverse in parts_of(job, rows, positions):
-        allow = rows.files[part.file].allow_special_tokens
-        key = cache_key(part.piece.key, allow, encoder.key(conversation=part.piece.content.columns.conversation))
-        users.setdefault(key, []).append((part, slots, inverse))
-        both = replace(part, indices=np.union1d(part.indices, tasks[key].part.indices)) if key in tasks else part
-        tasks[key] = _Task(key, both, allow)
-    cache, keys = job.cache("tokens", tasks), list(tasks)
+    keys = {
+        (allow, conversation): cache_key(allow, encoder.key(conversation=conversation))
+        for allow, conversation in product((False, True), repeat=2)
+    }
+    parts = parts_of(
+        job, rows, positions, "tokens", lambda file: keys[file.allow_special_tokens, file.content.columns.conversation]
+    )
+    files = (rows.files[rows.table["file"][positions[slots[0]]]] for _, slots, _ in parts)
+    tasks = [_Task(part, file.allow_special_tokens) for (part, _, _), file in zip(parts, files, strict=True)]
+    cache = job.cache("tokens", [])
+    paths = [cache.path(task.part.bunch.key) for task in tasks]
     costs = [
-        task.part.bytes // 30 if cache.path(key).exists() else task.part.bytes * encoder.slowness
-        for key, task in tasks.items()
+        task.part.bytes // 30 if path.exists() else task.part.bytes * encoder.slowness + task.part.bunch.opening_cost
+        for task, path in zip(tasks, paths, strict=True)
     ]
-    records = Records([str(cache.path(key)) for key in keys], np.zeros(len(positions), RECORD))
-    encode = partial(_encode_part, cache, encoder)
-    for chunk, result in job.workers.each(encode, list(tasks.values()), label="tokenizing", costs=costs):
+    records = Records(list(map(str, paths)), np.zeros(len(positions), RECORD))
+    for chunk, result in job.workers.each(
+        partial(_encode_part, cache, encoder), tasks, label="tokenizing", costs=costs
+    ):
         stored, problems, records.checksums[chunk], work = result
         job.work.update(work)
-        for part, slots, inverse in users.pop(keys[chunk]):
-            found = stored[np.searchsorted(stored["index"], part.indices)[inverse]]
-            records.table["chunk"][slots] = chunk
-            for name in ("start", "length", "flags"):
-                records.table[name][slots] = found[name]
-            for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
-                records.problems[int(slots[at])] = problems[int(found["index"][at])]
+        part, slots, inverse = parts[chunk]
+        found = stored[np.searchsorted(stored["index"], part.indices)[inverse]]
+        records.table["chunk"][slots] = chunk
+        for name in ("start", "length", "flags"):
+            records.table[name][slots] = found[name]
+        for at in np.flatnonzero(found["flags"] & BAD_ROW).tolist():
+            records.problems[int(slots[at])] = problems[int(found["index"][at])]
     return records
 
 
@@ -161,15 +165,15 @@ def drop_unusable(account: Account, positions: Array, records: Records) -> Array
 
 
 def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], int, Counter[str]]:
-    old = cache.get(task.key)
+    old = cache.get(task.part.bunch.key)
     stored = [np.frombuffer(old.meta["stored"], _STORED) if old else np.empty(0, _STORED)]
     problems: dict[int, str] = old.meta["problems"] if old else {}
     work: Counter[str] = Counter()
     missing = task.part.indices[~np.isin(task.part.indices, stored[0]["index"])] if old else task.part.indices
     if old and not len(missing):
         return stored[0], problems, old.checksum, work
-    conversation = task.part.piece.content.columns.conversation
-    with cache.create(task.key) as entry:
+    conversation = task.part.bunch.columns.conversation
+    with cache.create(task.part.bunch.key) as entry:
         if old:
             entry.write(old.payload)
         for indices, texts in read_part(replace(task.part, indices=missing)):
@@ -178,8 +182,9 @@ def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array,
                     texts, work, conversation=conversation, allow_special_tokens=task.allow_special_tokens
                 )
             except TooLong as error:
+                name = task.part.bunch.name_at(indices[error.row])
                 raise CorpusError(
-                    f"{task.part.piece.handle.name} has a row that starts {texts[error.row].as_py()[:30]!r} where the "
+                    f"{name} has a row that starts {texts[error.row].as_py()[:30]!r} where the "
                     f"tokenizer finds no word boundary for {MAX_UNCUT_CHARS:,} characters, the limit. Cut it up."
                 ) from None
             added = np.empty(len(indices), _STORED)

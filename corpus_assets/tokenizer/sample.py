@@ -17,7 +17,8 @@ from corpus_assets.core.arrays import Array, groups, scrambled, slices, string_b
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import TRAIN, Rows
-from corpus_assets.sources.reading import Part, parts_of, read_part
+from corpus_assets.sources.parts import parts_of
+from corpus_assets.sources.reading import Part, read_part
 from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
 from corpus_assets.tokenizer.settings import Tokenizer
 from corpus_assets.tokenizer.template import ChatTemplate, default_template
@@ -47,18 +48,21 @@ def training_rows(job: Job[Tokenizer]) -> Account:
 def draw_sample(job: Job[Tokenizer], account: Account, scratch: Path) -> Sample:
     rows = account.rows
     positions, sizes = _choose(rows, np.flatnonzero(account.kept & (rows.table["split"] == TRAIN)), job)
-    tasks = []
-    for number, (part, slots, inverse) in enumerate(parts_of(job, rows, positions)):
+    parts, tasks = parts_of(job, rows, positions), []
+    for number, (part, slots, inverse) in enumerate(parts):
         limits = np.empty(len(part.indices), np.int64)
         limits[inverse] = sizes[slots]
         tasks.append((part, limits, scratch / str(number)))
     write = partial(_write_texts, job.settings.all_special_tokens)
-    written = job.workers.map(write, tasks, label="sampling", costs=[part.bytes for part, _, _ in tasks])
+    costs = [part.bytes + part.bunch.opening_cost for part, _, _ in parts]
+    for number, written in job.workers.each(write, tasks, label="sampling", costs=costs):
+        _, slots, inverse = parts[number]
+        sizes[slots] = written[inverse]
     sample = Sample([path for _, _, path in tasks], {}, {})
-    for (part, _, _), size in zip(tasks, written, strict=True):
-        name = part.piece.handle.name
-        sample.rows_by_file[name] = sample.rows_by_file.get(name, 0) + len(part.indices)
-        sample.bytes_by_file[name] = sample.bytes_by_file.get(name, 0) + size
+    for number, members in groups(rows.table["file"][positions]):
+        name = rows.files[number].name
+        sample.rows_by_file[name] = sample.rows_by_file.get(name, 0) + len(members)
+        sample.bytes_by_file[name] = sample.bytes_by_file.get(name, 0) + int(sizes[members].sum())
     return sample
 
 
@@ -78,22 +82,23 @@ def _choose(rows: Rows, candidates: Array, job: Job[Tokenizer]) -> tuple[Array, 
     return np.concatenate(positions), np.concatenate(sizes)
 
 
-def _write_texts(markers: list[str], task: tuple[Part, Array, Path]) -> int:
+def _write_texts(markers: list[str], task: tuple[Part, Array, Path]) -> Array:
+    """Returns the bytes written of each."""
     part, limits, path = task
     marker = re.compile(b"|".join(re.escape(token.encode()) for token in sorted(markers, key=len, reverse=True)))
-    total = 0
+    sizes = []
     with open(path, "wb") as file:
         for text, limit in zip(_texts(part), limits.tolist(), strict=True):
             if len(text) > limit:
                 text = text[:limit].decode(errors="ignore").encode()
-            total += len(text)
+            sizes.append(len(text))
             file.write(SEPARATOR.join(map(_cut_long_words, marker.split(text))) + SEPARATOR)
-    return total
+    return np.array(sizes, np.int64)
 
 
 def _texts(part: Part) -> Iterator[bytes]:
     # Always the default template, so that the vocabulary does not depend on `chat_template`.
-    template = ChatTemplate(default_template(), {}) if part.piece.content.columns.conversation else None
+    template = ChatTemplate(default_template(), {}) if part.bunch.columns.conversation else None
     for _, texts in read_part(part):
         for text in slices(*string_buffers(texts)):
             yield template.render(msgspec.json.decode(text)).encode() if template else bytes(text)

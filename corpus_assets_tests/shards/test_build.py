@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from corpus_assets.core import workers
 from corpus_assets.core.arrays import offsets_of
 from corpus_assets.shards import assembly
-from corpus_assets.shards.format import read_spans, write_documents
+from corpus_assets.shards.format import read_spans, write_index
 from corpus_assets.sources.format import read_files
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import RECORD, Records
@@ -91,8 +91,8 @@ def test_offsets_past_32_bits(project):
     shard_project(project, count=30).build("web")
     lengths = np.full(9, 600_000_000, np.uint32)
     files = read_files(project.output / "web")
-    write_documents(
-        project.root / "index", offsets_of(lengths)[:-1], lengths, files, np.zeros(9, np.int32), np.arange(9)
+    write_index(
+        project.root / "index", files, [(offsets_of(lengths)[:-1], lengths, np.zeros(9, np.int32), np.arange(9))]
     )
     assert read_spans(project.root / "index")[0].tolist() == [600_000_000 * number for number in range(9)]
 

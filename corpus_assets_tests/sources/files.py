@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpus_assets.sources.format import read_rows
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 
 
 def json_lines(rows, **options):

@@ -11,7 +11,8 @@ import pytest
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.sources import build, survey
 from corpus_assets.sources.format import read_rows
-from corpus_assets.sources.reading import parts_of, read_part
+from corpus_assets.sources.parts import parts_of
+from corpus_assets.sources.reading import read_part
 from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 

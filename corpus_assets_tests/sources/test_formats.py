@@ -15,7 +15,7 @@ from corpus_assets.sources.files import open_handle
 from corpus_assets.sources.formats import base
 from corpus_assets.sources.formats.streams import zstd
 from corpus_assets.sources.listing import Found
-from corpus_assets.sources.reading import Piece, read_batches
+from corpus_assets.sources.reading import Bunch, Piece, read_batches
 from corpus_assets.sources.survey import survey
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.sources.files import (
@@ -247,6 +247,7 @@ def test_any_text_survives_any_cut(project, small_pieces, monkeypatch, name, tex
     recipe = source(project, name).engine().recipe
     handle = open_handle(recipe, Found(name, ""))
     content, ranges = survey(recipe.assets["web"], (handle, ""))
-    batches = [batch for start, stop in ranges for batch in read_batches(Piece(handle, content, start, stop))]
+    bunches = [Bunch("", [Piece(handle, content, start, stop)], [0]) for start, stop in ranges]
+    batches = [batch for bunch in bunches for batch in read_batches(bunch)]
     assert not any(batch.block.problems for batch in batches)
     assert [text for batch in batches for text in batch.texts.to_pylist()] == texts

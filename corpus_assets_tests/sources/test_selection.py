@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from corpus_assets.sources import selection
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Columns, Content, RowFinder, Rows, SourceFile
-from corpus_assets.sources.reading import read_texts
+from corpus_assets.sources.parts import read_texts
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.sources.files import source
 

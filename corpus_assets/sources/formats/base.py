@@ -49,6 +49,19 @@ class Block:
     repaired: int = 0
 
 
+def joined_blocks(blocks: Sequence[Block]) -> Block:
+    """Of blocks whose columns are lists. It does not know their lines."""
+    if len(blocks) == 1:
+        return blocks[0]
+    joined = Block(
+        0, {name: [value for block in blocks for value in block.columns[name]] for name in blocks[0].columns}
+    )
+    for block in blocks:
+        joined.problems.update({joined.size + row: problem for row, problem in block.problems.items()})
+        joined.size += block.size
+    return joined
+
+
 class Format(Protocol):
     def layouts(self, source: Input) -> Iterator[Layout]:
         """A layout, and again after each further part of the file. Nothing if it has no rows."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from corpus_assets.core import arrays
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.formats import base
@@ -127,7 +128,7 @@ def _marks(data: bytes) -> tuple[Array, Array]:
         escaped[index] = (len(run) - len(run.rstrip(b"\\"))) % 2
     edges = np.concatenate([[0], quotes[~escaped], [len(raw)]])
     starts, sizes = edges[:-1:2], np.diff(edges)[::2]
-    outside = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+    outside = arrays.ranges(starts, sizes)
     found = raw[outside]
     is_mark = ((found | 32) == ord("{")) | ((found | 32) == ord("}")) | (found == ord(","))
     return outside[is_mark], found[is_mark]

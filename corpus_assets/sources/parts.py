@@ -1,0 +1,88 @@
+"""Finds rows of the row table in their files again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners
+from corpus_assets.core.stage import Job
+from corpus_assets.sources.bunches import Member, bunch_up
+from corpus_assets.sources.files import handles_for
+from corpus_assets.sources.format import ROW_GROUP, Rows, SourceFile
+from corpus_assets.sources.reading import Part, Piece, read_part
+
+REREAD_BYTES = 4_000_000  # about how far into a piece its sampled rows lie
+
+
+def parts_of(
+    job: Job[Any], rows: Rows, positions: Array, area: str = "", purpose: Callable[[SourceFile], str] = lambda _file: ""
+) -> list[tuple[Part, Array, Array]]:
+    """Group some rows by bunch. Beside each part: where its rows stand in `positions`, and in `part.indices`.
+
+    Work that is cached names its `area` of the cache, and gives in `purpose` all that it depends on beside the rows.
+    """
+    spans = [(file, *span) for file in rows.files for span in file.pieces]
+    holders, indices = _locate(rows, positions)
+    wanted = np.flatnonzero(np.bincount(holders))
+    chosen = [spans[number] for number in wanted.tolist()]
+    handles = handles_for(job, {file.name: file.content.sha256 for file, *_ in chosen})
+    members = [
+        Member(Piece(handles[file.name], file.content, start, stop), count, purpose(file))
+        for file, start, stop, count in chosen
+    ]
+    bunched = bunch_up(job, members, area)
+    bunch_of, first_of = np.zeros((2, len(spans)), np.uint32)
+    bunch_of[wanted], first_of[wanted] = np.array(bunched.places, np.uint32).reshape(-1, 2).T
+    indices += first_of[holders]
+    narrow: type[np.integer[Any]] = np.uint32 if len(positions) < 2**32 else np.int64
+    parts = []
+    for number, slots in groups(bunch_of[holders]):
+        distinct, inverse = _distinct(indices[slots])
+        part = Part(bunched.bunches[number], distinct, int(rows.table["bytes"][positions[slots]].sum()))
+        parts.append((part, slots.astype(narrow), inverse))
+    return parts
+
+
+def _locate(rows: Rows, positions: Array) -> tuple[Array, Array]:
+    """Each row's piece, counted through all files, and its index in that piece."""
+    file_firsts = offsets_of([file.rows for file in rows.files])
+    piece_firsts = offsets_of([count for file in rows.files for _, _, count in file.pieces])
+    holders, indices = np.empty(len(positions), np.int32), np.empty(len(positions), np.uint32)
+    for start in range(0, len(positions), ROW_GROUP):
+        part = slice(start, start + ROW_GROUP)
+        through = file_firsts[rows.table["file"][positions[part]]] + rows.table["row"][positions[part]]
+        holders[part] = owners(piece_firsts, through)
+        indices[part] = through - piece_firsts[holders[part]]
+    return holders, indices
+
+
+def _distinct(indices: Array) -> tuple[Array, Array]:
+    """`np.unique` with the inverse, without its sort where the indices already ascend."""
+    if np.all(indices[1:] > indices[:-1]):
+        return indices, np.arange(len(indices), dtype=np.uint32)
+    distinct, inverse = np.unique(indices, return_inverse=True)
+    return distinct, inverse.astype(np.uint32)
+
+
+def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
+    """The text of a few rows, for samples and checks."""
+    parts = parts_of(job, rows, positions)
+    costs = [_rereading_cost(part) for part, _, _ in parts]
+    found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
+    texts = [""] * len(positions)
+    for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
+        for slot, index in zip(slots.tolist(), inverse.tolist(), strict=True):
+            texts[slot] = part_texts[index]
+    return texts
+
+
+def _rereading_cost(part: Part) -> int:
+    size = min(sum(piece.handle.bytes for piece in part.bunch.pieces), REREAD_BYTES)
+    return size * (5 if part.bunch.columns.conversation else 1) + part.bunch.opening_cost
+
+
+def _texts_of(part: Part) -> list[str]:
+    return [text for _, texts in read_part(part) for text in texts.to_pylist()]
