@@ -71,7 +71,7 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
         engine = "gigatoken"
     except Unsupported as reason:
         engine = "tokenizers"
-        job.observer.note(f"Text will be encoded by `tokenizers`, exact but far slower than gigatoken, as {reason}.")
+        job.observer.note(f"Text will be encoded by `tokenizers`, exact but slower than gigatoken, as {reason}.")
     return {
         "vocab_size": audit["vocab_size"],
         "sample_rows": sum(sample["sample_rows_by_file"].values()),

@@ -31,6 +31,8 @@ class Encoded:
 
     def replacing(self, rows: Array, others: Encoded) -> Encoded:
         """With the ids of these texts, given in ascending order, taken from `others`."""
+        if len(rows) == len(self):
+            return others
         parts, cursor = [], 0
         for number, row in enumerate(rows.tolist()):
             parts += [self.ids[cursor : self.offsets[row]], others[number]]

@@ -17,6 +17,7 @@ from corpus_assets.tokenizer.fast import FastEngine
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.reference import TooLong, load_reference, reference_ids
 from corpus_assets.tokenizer.support import Unsupported, plan_for
+from corpus_assets.tokenizer.words import WordEngine
 
 
 class AddedToken(msgspec.Struct):
@@ -66,6 +67,16 @@ class Encoder:
         except Unsupported:
             return None
 
+    @cached_property
+    def _by_words(self) -> WordEngine | None:
+        try:
+            return WordEngine(self.tokenizer_json, self.reference) if self._may_be_fast and not self._fast else None
+        except Unsupported:
+            return None
+
+    def _by_reference(self, texts: pa.LargeStringArray) -> Encoded:
+        return self._by_words.encode(texts) if self._by_words else reference_ids(self.reference, texts.to_pylist())
+
     def encode(self, texts: pa.LargeStringArray, work: Counter[str]) -> tuple[Encoded, Array]:
         """The ids, and a mask of the rows in which the tokenizer has silently dropped a byte that it has no id for."""
         sizes = np.diff(string_buffers(texts)[0])
@@ -76,7 +87,7 @@ class Encoder:
             encoded, redo, lossy = self._fast.encode(texts)
         if len(rows := np.flatnonzero(redo)):
             try:
-                encoded = encoded.replacing(rows, reference_ids(self.reference, texts.take(to_arrow(rows)).to_pylist()))
+                encoded = encoded.replacing(rows, self._by_reference(texts.take(to_arrow(rows))))
             except TooLong as error:
                 raise TooLong(int(rows[error.row])) from None
         count_engines(work, gigatoken=int(sizes[~redo].sum()), tokenizers=int(sizes[redo].sum()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -10,7 +11,7 @@ from itertools import islice
 import numpy as np
 from tokenizers import Tokenizer
 
-from corpus_assets.core.arrays import Array, offsets_of
+from corpus_assets.core.arrays import offsets_of
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.tokenizer.encoded import Encoded
 
@@ -38,8 +39,10 @@ def load_reference(tokenizer_json: bytes, match_special: bool) -> Tokenizer:
 
 
 def reference_ids(tokenizer: Tokenizer, texts: Sequence[str]) -> Encoded:
-    segments = [list(_segments(tokenizer, text, row)) for row, text in enumerate(texts)]
-    rows: list[Array] = []
+    segments = [
+        (text,) if len(text) < BATCH_CHARS else list(_segments(tokenizer, text, row)) for row, text in enumerate(texts)
+    ]
+    ids, lengths = array("I"), []
     batch: list[str] = []
     size = 0
     flat = [segment for text in segments for segment in text]
@@ -47,11 +50,11 @@ def reference_ids(tokenizer: Tokenizer, texts: Sequence[str]) -> Encoded:
         batch.append(segment)
         size += len(segment)
         if size >= BATCH_CHARS or number == len(flat):
-            encodings = tokenizer.encode_batch_fast(batch, add_special_tokens=False)
-            rows += [np.array(encoding.ids, np.uint32) for encoding in encodings]
+            for encoding in tokenizer.encode_batch_fast(batch, add_special_tokens=False):
+                ids.fromlist(encoding.ids)
+                lengths.append(len(encoding))
             batch, size = [], 0
-    encoded = Encoded.of(rows)
-    return Encoded(encoded.ids, encoded.offsets[offsets_of([len(text) for text in segments])])
+    return Encoded(np.asarray(ids, np.uint32), offsets_of(lengths)[offsets_of([len(text) for text in segments])])
 
 
 def _segments(tokenizer: Tokenizer, text: str, row: int) -> Iterator[str]:

@@ -50,18 +50,18 @@ class Plan:
 def plan_for(tokenizer_json: bytes, *, match_special: bool) -> Plan:
     config = msgspec.json.decode(tokenizer_json)
     model = config["model"]
-    _require(model.get("type", "BPE") == "BPE" and "merges" in model, "its model is not BPE")
+    require(model.get("type", "BPE") == "BPE" and "merges" in model, "its model is not BPE")
     for option in ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "byte_fallback"):
-        _require(not model.get(option), f"it uses {option}")
-    normalizers = [step["type"] for step in _steps(config.get("normalizer"), "normalizers")]
-    _require(normalizers in ([], ["NFC"]), f"it normalises with {', '.join(normalizers)}")
-    pre_tokenizer, digits_apart = _pre_tokenizer(_steps(config.get("pre_tokenizer"), "pretokenizers"))
+        require(not model.get(option), f"it uses {option}")
+    normalizers = [step["type"] for step in steps_of(config.get("normalizer"), "normalizers")]
+    require(normalizers in ([], ["NFC"]), f"it normalises with {', '.join(normalizers)}")
+    pre_tokenizer, digits_apart = _pre_tokenizer(steps_of(config.get("pre_tokenizer"), "pretokenizers"))
     added = config.get("added_tokens") or []
     matched = [token for token in added if match_special or not token["special"]]
     _require_plain_matching(added, matched, nfc=bool(normalizers), digits_apart=digits_apart)
     if digits_apart:
         merged = "".join("".join(merge) for merge in model["merges"])
-        _require(not model.get("ignore_merges") and not re.search("[0-9]", merged), "it splits digits, yet merges them")
+        require(not model.get("ignore_merges") and not re.search("[0-9]", merged), "it splits digits, yet merges them")
     vocab = _vocab_with(added, matched, model["vocab"])
     size = len(vocab)
     vocab |= {byte: size + number for number, byte in enumerate(sorted(set(ByteLevel.alphabet()) - vocab.keys()))}
@@ -76,45 +76,45 @@ def plan_for(tokenizer_json: bytes, *, match_special: bool) -> Plan:
     return Plan(msgspec.json.encode(copy), pre_tokenizer, bool(normalizers), digits_apart, contents, placeholder)
 
 
-def _require(condition: object, reason: str) -> None:
+def require(condition: object, reason: str) -> None:
     if not condition:
         raise Unsupported(reason)
 
 
-def _steps(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
+def steps_of(component: dict[str, Any] | None, key: str) -> list[dict[str, Any]]:
     if component is None:
         return []
     return list(component[key]) if component["type"] == "Sequence" else [component]
 
 
 def _pre_tokenizer(steps: list[dict[str, Any]]) -> tuple[dict[str, Any], bool]:
-    _require(steps and steps[-1]["type"] == "ByteLevel", "it is not byte-level")
+    require(steps and steps[-1]["type"] == "ByteLevel", "it is not byte-level")
     *first, last = steps
     own_pattern, prefix_space = last.get("use_regex", True), last.get("add_prefix_space", True)
     if not first and own_pattern:
         return last, False
-    _require(len(first) == 1 and not prefix_space, "its pre-tokenizer has steps that are not known to be exact")
+    require(len(first) == 1 and not prefix_space, "its pre-tokenizer has steps that are not known to be exact")
     if first[0] == {"type": "Digits", "individual_digits": True} and own_pattern:
         return last, True
     split = first[0]
-    _require(split["type"] == "Split" and not own_pattern, "its pre-tokenizer has steps that are not known to be exact")
-    _require(split["pattern"].get("Regex") in EXACT_PATTERNS.values(), "its split pattern is not known to be exact")
+    require(split["type"] == "Split" and not own_pattern, "its pre-tokenizer has steps that are not known to be exact")
+    require(split["pattern"].get("Regex") in EXACT_PATTERNS.values(), "its split pattern is not known to be exact")
     # These patterns match every character, so keeping only the matches is the same as isolating them.
-    _require((split["behavior"], split["invert"]) in (("Isolated", False), ("Removed", True)), "its split drops text")
+    require((split["behavior"], split["invert"]) in (("Isolated", False), ("Removed", True)), "its split drops text")
     return {"type": "Sequence", "pretokenizers": [split | {"behavior": "Isolated", "invert": False}, last]}, False
 
 
 def _require_plain_matching(added: list[Any], matched: list[Any], *, nfc: bool, digits_apart: bool) -> None:
     for token in matched:
         content = token["content"]
-        _require(not token["single_word"], f"its token {content!r} is matched as a single word")
-        _require(not nfc or unicodedata.is_normalized("NFC", content), f"NFC changes its token {content!r}")
+        require(not token["single_word"], f"its token {content!r} is matched as a single word")
+        require(not nfc or unicodedata.is_normalized("NFC", content), f"NFC changes its token {content!r}")
         cut_inside = re.search(r"[^!-~]{2}\d|[^\0-\x7f]\d", content) or any(c.isnumeric() for c in content if c > "~")
-        _require(not (digits_apart and cut_inside), f"splitting digits would cut its token {content!r}")
+        require(not (digits_apart and cut_inside), f"splitting digits would cut its token {content!r}")
         strips_beside_spaces = (token["lstrip"] or token["rstrip"]) and any(
             t["content"] != t["content"].strip() for t in matched
         )
-        _require(not strips_beside_spaces, "its added tokens both strip and hold spaces")
+        require(not strips_beside_spaces, "its added tokens both strip and hold spaces")
     # The reference matches these groups in separate passes, where one can hide another; gigatoken has one pass.
     wanted = {token["content"] for token in matched}
     groups = [
@@ -122,7 +122,7 @@ def _require_plain_matching(added: list[Any], matched: list[Any], *, nfc: bool, 
         {token["content"] for token in matched if token["normalized"]},
         {token["content"] for token in matched if not token["normalized"]},
     ]
-    _require(not any(_overlap(*pair) for pair in permutations(groups, 2)), "some of its added tokens overlap")
+    require(not any(_overlap(*pair) for pair in permutations(groups, 2)), "some of its added tokens overlap")
 
 
 def _overlap(firsts: set[str], seconds: set[str]) -> bool:
@@ -138,12 +138,12 @@ def _overlap(firsts: set[str], seconds: set[str]) -> bool:
 def _vocab_with(added: list[Any], matched: list[Any], vocab: dict[str, int]) -> dict[str, int]:
     """The vocabulary with every added token's id in it, so that no id depends on how gigatoken counts."""
     vocab = dict(vocab)
-    _require(sorted(vocab.values()) == list(range(len(vocab))), "its ids have gaps")
+    require(sorted(vocab.values()) == list(range(len(vocab))), "its ids have gaps")
     wanted = {token["content"] for token in matched}
     for token in added:
         content = token["content"]
-        _require(token["id"] == vocab.get(content, len(vocab)), "its added tokens' ids have gaps")
+        require(token["id"] == vocab.get(content, len(vocab)), "its added tokens' ids have gaps")
         if content not in vocab:
-            _require(len(content) > 1 or content not in ByteLevel.alphabet(), "an added token stands for a byte")
+            require(len(content) > 1 or content not in ByteLevel.alphabet(), "an added token stands for a byte")
             vocab[content if content in wanted else f"ÿÿ{token['id']}"] = token["id"]  # ÿ is 0xFF, never in UTF-8
     return vocab

@@ -57,7 +57,7 @@ def from_nothing(project, folder):
 def test_each_file_is_done_once_whatever_happens_to_its_neighbours(project, monkeypatch, tmp_path_factory):
     monkeypatch.setattr(bunches, "BUNCH_COST", 60_000)
     outcomes, rng = many_files(project).build(), random.Random(0)
-    assert outcomes["distinct"].stats["dropped"] and outcomes["cleaned"].stats["dropped"]
+    assert all(outcomes[name].stats["dropped"] for name in ("distinct", "cleaned"))
     assert 2 < len(list(project.output.glob(".cache/tokens/*"))) < 10
     for version in range(1, 5):
         rng.choice(sorted(project.root.glob("raw/*"))).unlink()

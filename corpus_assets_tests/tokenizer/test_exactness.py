@@ -13,7 +13,7 @@ from corpus_assets.core.arrays import strings
 from corpus_assets.tokenizer import reference as reference_engine
 from corpus_assets.tokenizer.encoder import Encoder
 from corpus_assets_tests.project import documents
-from corpus_assets_tests.tokenizer.zoo import ATOMS, FAST, SLOW, reference, tokenizer_json
+from corpus_assets_tests.tokenizer.zoo import ATOMS, BY_WORDS, FAST, SLOW, reference, tokenizer_json
 
 MAIN = ["gpt2", "smollm2", "trained", "nfc_llama3", "xlmr"]
 CODE_POINTS = [code for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
@@ -52,6 +52,33 @@ def test_any_text(name, texts):
 def test_only_known_designs_go_to_gigatoken(name):
     work = assert_exact(name, documents(5))
     assert work["bytes_by_gigatoken" if name in FAST else "bytes_by_tokenizers"] == work["bytes_tokenized"]
+
+
+@pytest.mark.parametrize("match_special", [False, True])
+@pytest.mark.parametrize("name", SLOW)
+def test_words_are_encoded_apart_only_where_that_changes_no_id(name, match_special):
+    assert bool(encoder(name)._by_words) == (name in BY_WORDS)
+    rng = random.Random(name)
+    texts = ["".join(rng.choices([*ATOMS, "▁", "''", *" " * 30, *"\n" * 10], k=rng.randrange(16))) for _ in range(1500)]
+    assert_exact(
+        name, [*texts, *(f"{left} {right}" for left in ATOMS for right in ("a", "the", "\u0301"))], match_special
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BY_WORDS)
+def test_every_code_point_beside_a_space(name):
+    for start in range(0, 0x20000, 0x8000):
+        characters = map(chr, CODE_POINTS[start : start + 0x8000])
+        assert_exact(name, [f"{c} a{c} {c}a {c} \u0d4e{c} \u1112{c}  {c}\u0301 " for c in characters])
+
+
+def test_a_word_past_the_limit_is_placed_in_its_row(monkeypatch):
+    monkeypatch.setattr(reference_engine, "BATCH_CHARS", 600)
+    monkeypatch.setattr(reference_engine, "MAX_UNCUT_CHARS", 6000)
+    with pytest.raises(reference_engine.TooLong) as error:
+        encoder("xlmr").encode(strings(["a b c", "", "a b " + "ACGT" * 5000, "c"]), Counter())
+    assert error.value.row == 2
 
 
 def sweep(code_points):

@@ -2,7 +2,7 @@
 
 import json
 import unicodedata
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
@@ -119,6 +119,21 @@ def _ours():
     return assemble(merges, list(OWN_SPECIAL_TOKENS), 4100)
 
 
+def _sentencepiece(pre_tokenizer, normalizer=None, model=None):
+    """Few of its merges go on into a space, as in Gemma; a wrong seam would lose those."""
+    tokenizer = Tokenizer(model or models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    words = [f"▁{atom}" for atom in ATOMS[:-6:2]] + ["!▁a", "23▁the", "▁▁▁", "東京▁"]
+    special = ["<unk>", "</s>", *(f"<0x{byte:02X}>" for byte in range(128))]
+    kind = trainers.BpeTrainer if model is None else partial(trainers.UnigramTrainer, unk_token="<unk>")
+    texts = [*words * 3, *(f"▁{word}" for text in documents(20) for word in text.split())]
+    tokenizer.train_from_iterator(texts, kind(vocab_size=600, special_tokens=special, show_progress=False))
+    config = json.loads(tokenizer.to_str())
+    tokenizer = Tokenizer.from_str(json.dumps(config | {"added_tokens": config["added_tokens"][:2]}))
+    tokenizer.pre_tokenizer, tokenizer.normalizer = pre_tokenizer, normalizer
+    return tokenizer
+
+
+MARKED = normalizers.Replace(" ", "▁")
 THINK = (AddedToken("<think>", normalized=False), AddedToken("</think>", normalized=False))
 FAST = {
     "gpt2": GPT2,
@@ -136,16 +151,45 @@ FAST = {
     ),
     "space_tokens": lambda: _with_tokens(_plain(normalizer=normalizers.NFC()), "  ", "    ", "\n\n"),
 }
-SLOW = {
+BY_WORDS = {
     "xlmr": XLMR,
-    "no_pattern": lambda: _trained(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)),
-    "own_pattern": lambda: _trained(_split(r"\w+|\W")),
+    "wordpiece": "sentence-transformers/all-MiniLM-L6-v2",
+    "llama2": lambda: _with_tokens(
+        _sentencepiece(None, normalizers.Sequence([normalizers.Prepend("▁"), MARKED])), "<think>", "ß the"
+    ),
+    "mistral": lambda: _with_tokens(
+        _sentencepiece(pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+        AddedToken("<think>", lstrip=True),
+        AddedToken("HTTP", rstrip=True),
+    ),
+    "gemma": lambda: _sentencepiece(pre_tokenizers.Split(" ", "merged_with_previous"), MARKED),
+    "albert": lambda: _with_tokens(
+        _sentencepiece(
+            pre_tokenizers.Metaspace(),
+            normalizers.Sequence(
+                [
+                    *(normalizers.Replace("''", ""), normalizers.NFKD(), normalizers.StripAccents()),
+                    *(normalizers.Lowercase(), normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")),
+                ]
+            ),
+            models.Unigram(),
+        ),
+        "The",
+    ),
+    "nfkc_llama3": lambda: _trained(_split(EXACT_PATTERNS["llama3"]), normalizers.NFKC(), True),
     "lowercase": lambda: _plain(normalizer=normalizers.Lowercase()),
-    "single_word": lambda: _with_tokens(_plain(), AddedToken("the", single_word=True)),
     "inside_special": lambda: _with_tokens(_plain(), "im_end"),
     "merged_digits": lambda: _trained(
         pre_tokenizers.Sequence([pre_tokenizers.Digits(True), pre_tokenizers.ByteLevel(add_prefix_space=False)])
     ),
+}
+SLOW = {
+    **BY_WORDS,
+    "whole_unigram": lambda: _sentencepiece(None, MARKED, models.Unigram()),
+    "joining": lambda: _plain(normalizer=normalizers.Replace("a the", "ß")),
+    "no_pattern": lambda: _trained(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)),
+    "own_pattern": lambda: _trained(_split(r"\w+|\W")),
+    "single_word": lambda: _with_tokens(_plain(), AddedToken("the", single_word=True)),
 }
 
 
@@ -160,5 +204,7 @@ def tokenizer_json(name):
 @cache
 def reference(name, match_special=False):
     tokenizer = Tokenizer.from_buffer(tokenizer_json(name))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
     tokenizer.encode_special_tokens = not match_special
     return tokenizer
