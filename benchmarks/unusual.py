@@ -28,7 +28,12 @@ KEPT = (
     "pack",
     "sft",
 )  # the others go once timed, to save disk
-MOST_BANK_ROWS = 1_000_000
+WITHOUT_A_BANK = (
+    "corpus_10x",
+    "one_file",
+    "short_10M",
+    "vocab_150k",
+)  # minutes each, and a bank's tokenizer is its own
 LOADER_STEPS = 300
 
 
@@ -72,12 +77,10 @@ def _timings(bench: Bench, shape: str, steps: list[str] | None) -> Iterator[tupl
     write_rows(exam, islice(corpus_rows(bench.corpus, "short"), 1000), 1000)
     for name, folder in (("MB of documents", documents), ("MB of conversations", chats)):
         yield name, f"{sum(path.stat().st_size for path in folder.iterdir()) / 1e6:,.0f}"
-    rows = 0
     for name in steps or entries:
-        if name == "bank" and rows > MOST_BANK_ROWS:
+        if name == "bank" and shape in WITHOUT_A_BANK:
             continue
         run = build(recipe, name, cold=False)
-        rows = rows or run.assets["documents"]["stats"]["rows_read"]
         yield name, _cell(run, run.assets[name]["seconds"])
         if name not in KEPT:
             shutil.rmtree(output / name)

@@ -60,7 +60,7 @@ class Encoder:
         model = _load_model(pipeline, settings, on_cpu=self.on_cpu)
         self.limit = min(settings.max_key_tokens, pipeline.max_tokens or self._tokenizer.model_max_length)
         self.limit = min(self.limit, _positions(model) or self.limit)
-        frame = len(self._ids([pipeline.prompt], None)[0])
+        frame = len(self._encoded([pipeline.prompt], None)["input_ids"][0])
         if self.limit <= frame:
             raise CorpusError(f"The model adds {frame} tokens of its own to a text. Set `max_key_tokens` above that.")
         poolings = [settings.pooling] if settings.pooling else pipeline.poolings
@@ -68,7 +68,7 @@ class Encoder:
         self._replicas = [copy.deepcopy(model).to(device) for device in self.devices[1:]]
         self._replicas.insert(0, model.to(self.devices[0]))
 
-    def _ids(self, texts: Sequence[str], limit: int | None) -> list[list[int]]:
+    def _encoded(self, texts: Sequence[str], limit: int | None) -> Any:
         with self._tokenizing:
             return self._tokenizer(
                 [text.lower() for text in texts] if self._pipeline.lower_case else list(texts),
@@ -77,30 +77,39 @@ class Encoder:
                 max_length=limit,
                 return_attention_mask=False,
                 return_token_type_ids=False,
-            )["input_ids"]
+                return_special_tokens_mask=True,
+            )
 
     def _prompt_tokens(self) -> int:
         if self._pipeline.pool_prompt or not self._pipeline.prompt:
             return 0
-        [ids] = self._ids([self._pipeline.prompt], None)
+        [ids] = self._encoded([self._pipeline.prompt], None)["input_ids"]
         return len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
 
-    def _shortened(self, text: str) -> str:
-        """Enough of a long text for its first tokens: tokenizing takes 130 bytes of memory for each of text."""
-        size = 8 * (self.limit + CUT_MARGIN)
-        while size < len(text):
-            part = text[-size:] if self._tokenizer.truncation_side == "left" else text[:size]
-            if len(self._ids([part], None)[0]) >= self.limit + CUT_MARGIN:
-                return part
-            size *= 4
-        return text
+    def _cut_ids(self, texts: list[str], size: int) -> list[Array]:
+        """Only `size` characters of a long text are tokenized, if those hold enough tokens."""
+        from_end = self._tokenizer.truncation_side == "left"
+        parts = [text[-size:] if from_end else text[:size] for text in texts]
+        encoded = self._encoded(parts, self.limit + CUT_MARGIN)
+        found, too_few = [], []
+        for number, (ids, added) in enumerate(zip(encoded["input_ids"], encoded["special_tokens_mask"], strict=True)):
+            if len(texts[number]) > size and len(ids) < self.limit + CUT_MARGIN:
+                too_few.append(number)
+            found.append(np.array(ids, np.int32))
+            if (excess := len(ids) - self.limit) > 0:
+                own = np.flatnonzero(np.logical_not(added))
+                found[-1] = np.delete(found[-1], own[:excess] if from_end else own[-excess:])
+        if too_few:
+            for number, ids in zip(too_few, self._cut_ids([texts[at] for at in too_few], 4 * size), strict=True):
+                found[number] = ids
+        return found
 
     def tokenize(self, texts: Sequence[str]) -> list[Array]:
         """A text that gives no token at all, such as a zero-width space, stands as the unknown token."""
         known = (self._tokenizer.unk_token_id, self._tokenizer.eos_token_id, 0)
-        nothing = [next(token for token in known if token is not None)]
-        found = self._ids([self._shortened(self._pipeline.prompt + text) for text in texts], self.limit)
-        return [np.array(ids or nothing, np.int32) for ids in found]
+        nothing = np.array([next(token for token in known if token is not None)], np.int32)
+        found = self._cut_ids([self._pipeline.prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN))
+        return [ids if len(ids) else nothing for ids in found]
 
     def rows(self, ids: Array, lane: int = 0) -> Array:
         """The rows of a batch of texts of one length. Each lane keeps to one device."""

@@ -24,7 +24,8 @@ from corpus_assets.sources.settings import Source
 from corpus_assets.sources.splits import assign_splits, declared_splits
 from corpus_assets.sources.survey import survey
 
-MEASURED_BYTES, MEASURED_FILES = 200_000_000, 2000  # of each source; beyond either, counts are estimates
+# Of each source. Beyond any of these, its counts are estimates.
+MEASURED_BYTES, MEASURED_FILES, MEASURED_ROWS = 200_000_000, 2000, 400_000
 
 
 @dataclass
@@ -124,13 +125,10 @@ def _measure(finding: Finding) -> None:
     # Training files first, so that a large test file does not use up the allowance.
     held_out = set(finding.held_out)
     for number, handle in enumerate(sorted(finding.files, key=lambda handle: handle.name in held_out)):
-        if read >= MEASURED_BYTES or (read and number >= MEASURED_FILES):
-            finding.share_read = read / total
-            return
         content, ranges = survey(settings, (handle, cache_key(handle.name)))
         finding.formats[" ".join(filter(None, (content.compression, content.format)))] += 1
         for start, stop in ranges:
-            if read >= MEASURED_BYTES:
+            if read >= MEASURED_BYTES or (read and number >= MEASURED_FILES) or finding.rows >= MEASURED_ROWS:
                 finding.share_read = read / total
                 return
             _count(finding, Piece(handle, content, start, stop), settings, held_out=handle.name in held_out)

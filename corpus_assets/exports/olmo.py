@@ -81,14 +81,14 @@ def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
         require_same(ids.name, "token", [raw_values(ids, split.manifest.dtype)], part.ids())
         if split.manifest.masked:
             require_same(mask.name, "mask value", [raw_values(mask, np.uint8)], part.mask())
-        table = pyarrow.csv.read_csv(
-            documents,
-            pyarrow.csv.ReadOptions(column_names=COLUMNS),
-            convert_options=pyarrow.csv.ConvertOptions(include_columns=COLUMNS[:2]),
-        )
         edges = offsets_of(part.lengths)
-        require_same(documents.name, "start", [to_numpy(table["start"])], [edges[:-1]])
-        require_same(documents.name, "end", [to_numpy(table["end"])], [edges[1:]])
+        for name, expected in zip(COLUMNS, (edges[:-1], edges[1:]), strict=False):
+            batches = pyarrow.csv.open_csv(
+                documents,
+                pyarrow.csv.ReadOptions(column_names=COLUMNS),
+                convert_options=pyarrow.csv.ConvertOptions(include_columns=[name]),
+            )
+            require_same(documents.name, name, (to_numpy(batch[name]) for batch in batches), [expected])
 
 
 def pitfall(split: Run) -> str | None:

@@ -114,7 +114,7 @@ def _replaced_characters(normalizers: list[dict[str, Any]]) -> set[str]:
 def _splits_at(space: str, pre_tokenizers: list[dict[str, Any]]) -> bool:
     """True if the first step splits before a space, normalised to `space`; false if none splits and it is a marker."""
     steps = [step for step in pre_tokenizers if step["type"] != "Digits"]
-    first = steps[0] if steps else {"type": None}
+    first: dict[str, Any] = steps[0] if steps else {"type": None}
     if first["type"] == "Metaspace" and first["replacement"] == _MARKER and space in (" ", _MARKER):
         require(first.get("split", True) or len(pre_tokenizers) == 1, "its pre-tokenizer is unknown")
         return bool(first.get("split", True))

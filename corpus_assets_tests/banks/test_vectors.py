@@ -9,7 +9,9 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+from corpus_assets.banks.encoder import Encoder
 from corpus_assets.banks.reader import FeatureBank
+from corpus_assets.banks.settings import FeatureBank as Settings
 from corpus_assets_tests.banks.samples import (
     bank_project,
     edit_json,
@@ -171,3 +173,14 @@ def test_cuda_matches_the_cpu_and_uses_every_gpu(project, precision, least):
     ours = built(project, MINILM, texts, device="cuda", precision=precision)
     assert least_cosine(ours, SentenceTransformer(MINILM, device="cpu").encode(texts)) >= least
     assert all(torch.cuda.max_memory_allocated(gpu) for gpu in range(torch.cuda.device_count()))
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_long_texts_are_cut_as_their_tokenizer_cuts_them(side, tmp_path):
+    settings = Settings(kind="feature_bank", sources=["web"], model=MINILM, max_key_tokens=20)
+    SentenceTransformer(MINILM).save(str(tmp_path))
+    encoder = Encoder(tmp_path, settings)
+    encoder._tokenizer.truncation_side = side
+    texts = [*documents(60, words=200), "a" + " " * 5000 + "b " * 30, "[SEP] " * 30]
+    expected = encoder._tokenizer(texts, truncation=True, max_length=20)["input_ids"]
+    assert [ids.tolist() for ids in encoder.tokenize(texts)] == expected
