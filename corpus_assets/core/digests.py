@@ -21,7 +21,10 @@ CLUSTER_WORTHY_BYTES = 1 << 28
 
 def stamp(path: str | Path) -> str:
     """Changes whenever the file does, and survives a move of its folder."""
-    stat = os.stat(path)
+    return _stamp_of(path, os.stat(path))
+
+
+def _stamp_of(path: str | Path, stat: os.stat_result) -> str:
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}:{os.path.basename(path)}"
 
 
@@ -42,7 +45,8 @@ def _has_settled(stat: os.stat_result) -> bool:
 
 def _stamp_and_hash(path: str | Path) -> tuple[str | None, str]:
     """The hash, and the stamp under which it may be remembered, if any."""
-    key, settled = stamp(path), _has_settled(os.stat(path))
+    before = os.stat(path)
+    key, settled = _stamp_of(path, before), _has_settled(before)
     digest = sha256_of(path)
     if stamp(path) != key:
         raise InputChanged(f"{path} changed while it was being read. Build again once it is complete.")

@@ -22,8 +22,7 @@ from corpus_assets.sources.formats.json_rows import Row, columns_of, layouts_of,
 from corpus_assets.sources.formats.streams import Input
 
 _SPACE = b" \t\r\n"
-# An array of objects, or an object whose first line ends where no row could.
-_NOT_LINES = re.compile(rb"\s*(\[\s*[{\]]|\{([^\n]*[,\[{])?[ \t\r]*\n(?![\r\n]*\{))")
+_ARRAY_OF_OBJECTS = re.compile(rb"\[\s*[{\]]")
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,11 @@ class _Chunk:
 def holds_lines(source: Input) -> bool:
     """Whether a file is JSON Lines. Many named .json are, and some named .jsonl are not."""
     with source.open_utf8() as stream:
-        return not _NOT_LINES.match(stream.read(base.SURVEY_BYTES).removeprefix(codecs.BOM_UTF8))
+        head = stream.read(base.SURVEY_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
+    line, ended, rest = head.partition(b"\n")
+    if line.startswith(b"{") and ended and line.rstrip(_SPACE).endswith((b",", b"[", b"{")):  # where no row could end
+        return rest.lstrip(b"\r\n").startswith(b"{")
+    return not _ARRAY_OF_OBJECTS.match(head)
 
 
 def layouts(source: Input) -> Iterator[Layout]:
