@@ -18,8 +18,9 @@ from corpus_assets.tokenizer.probe import DIFFERS, Probe, byte_characters, non_a
 from corpus_assets.tokenizer.sample import SEPARATOR
 
 MIN_FREQUENCY = 2
-# gigatoken is four times faster on a large sample, but slower once it is down to rare pairs.
-FAST_BYTES_PER_ENTRY = 400
+# gigatoken is four times faster on a large sample, but as much slower once it is down to rare pairs. The two are
+# level at about 13 MB for 32,000 entries, 30 MB for 50,000 and 120 MB for 100,000.
+FAST_BYTES_PER_ENTRY, FAST_ENTRIES = 400, 32_768
 Merges = list[tuple[str, str]]
 
 
@@ -33,7 +34,8 @@ class Training:
 def train(task: Training) -> tuple[bytes, str]:
     """tokenizer.json, and the name of the trainer that made its merges."""
     wanted = task.vocab_size - 256 - len(task.special_tokens)
-    large = sum(path.stat().st_size for path in task.sample) >= FAST_BYTES_PER_ENTRY * task.vocab_size
+    enough = FAST_BYTES_PER_ENTRY * task.vocab_size * max(1, task.vocab_size / FAST_ENTRIES)
+    large = sum(path.stat().st_size for path in task.sample) >= enough
     merges = fast_merges(task.sample, wanted) if large and wanted else None
     trainer = "tokenizers" if merges is None else "gigatoken"
     if merges is None:
