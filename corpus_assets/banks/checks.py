@@ -24,7 +24,7 @@ NO_EPISODES = "The bank is of sources, and has no episodes."
 
 def flagged(job: Job[Any], judge: Callable[[slice], Array], blocks: Iterable[slice]) -> Array:
     """The positions where `judge` of their block is true. Reading and NumPy let other threads run."""
-    with ThreadPoolExecutor(min(8, job.workers.count)) as pool:
+    with ThreadPoolExecutor(min(8, 2 * job.workers.count)) as pool:
         return np.flatnonzero(np.concatenate([np.empty(0, bool), *pool.map(judge, blocks)]))
 
 

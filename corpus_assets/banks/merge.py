@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -21,12 +20,11 @@ from corpus_assets.banks.format import (
     complete_manifest,
     features_header,
     index_blocks,
-    unusable,
 )
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
-from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, spot_check
+from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, read_back, spot_check
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, feature_file, scans_of, text_scan_of, write_hashed
+from corpus_assets.banks.stored import Bank, feature_file, index_in, scans_of, text_scan_of, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
@@ -43,17 +41,18 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
-    seen: Counter[str] = Counter()
-    with ThreadPoolExecutor(1) as background:  # the copy waits for its hash, which takes one core
+    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
         small_files = background.submit(_write_small_files, job, folder, origins)
-        read_back = background.submit(lambda: _read_small_files(job, folder, small_files.result()[1]))
-        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, seen))
-        spot_rows, mismatches = spot_check(origins, feature_file(folder / FEATURES), job.seed)
-    (hashes, parts), (scans, homeless) = small_files.result(), read_back.result()
+        scanned = background.submit(lambda: _read_small_files(job, folder, small_files.result()[1]))
+        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
+        features = feature_file(folder / FEATURES)
+        _, zero_rows = read_back(job, origins, features)
+    (hashes, parts), (scans, homeless) = small_files.result(), scanned.result()
+    spot_rows, mismatches = spot_check(origins, features, job.seed)
     episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
     faults = {
         "spot_check_mismatches": mismatches,
-        "zero_rows": seen["unusable"],
+        "zero_rows": len(zero_rows),
         "dataset_texts_without_bank_row": homeless,
     }
     manifest = complete_manifest(rows, train_sha256=hashes[0], eval_sha256=hashes[1], episode_parts=parts, **encoder)
@@ -91,14 +90,12 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
-def _feature_blocks(job: Job[MergedBank], origins: Origins, seen: Counter[str]) -> Iterator[bytes | Array]:
+def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | Array]:
     numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
     yield features_header(len(numbers), first.manifest.hidden_size)
     for block in first.features.blocks(len(numbers)):
         job.observer.progress("copying rows", block.start, len(numbers))
-        rows = origins.take(numbers[block])
-        seen["unusable"] += int(np.count_nonzero(unusable(rows)))
-        yield rows
+        yield origins.take(numbers[block])
 
 
 def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:
@@ -116,6 +113,7 @@ def _read_small_files(
 ) -> tuple[list[tuple[Scan, Scan]], int]:
     """The merged episodes, and how many of their texts have no row. The checks will find all of it parsed."""
     texts, scans = text_scan_of(job, folder / TEXTS), scans_of(job, folder, parts)
+    index_in(job, folder / INDEX)
     return scans, sum(len(keys) for _, keys in texts.lacking(scans))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,26 +99,30 @@ def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, int
     return len(rows), int(np.count_nonzero(differ(found, origins.take(np.flatnonzero(origins.keep)[rows]))))
 
 
+def read_back(job: Job[Any], origins: Origins, features: RowFile) -> tuple[Array, Array]:
+    """Every row, from the disk: those that differ from their source, and those that are unusable."""
+
+    def compare() -> tuple[Array, Array]:
+        numbers, zero = np.flatnonzero(origins.keep), np.zeros(features.count, bool)
+
+        def judge(block: slice) -> Array:
+            rows = features.read_from_disk(block)
+            zero[block] = unusable(rows)
+            return differ(rows, origins.take(numbers[block]))
+
+        return flagged(job, judge, features.blocks()), unusable_rows(job, features, lambda: np.flatnonzero(zero))
+
+    return once(job, [features.path], ("read back", *job.input_hashes.values()), compare)
+
+
 @check()
 def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
     """Every row, read back from the disk, is byte-equal to that of the first bank with its text. So is its length."""
     merged, origins = Bank(job, asset), origins_of(job)
     features, numbers = merged.features, np.flatnonzero(origins.keep)
-    if features.count != len(numbers):
-        raise CheckFailed(f"The bank has {features.count:,} rows for its sources' {len(numbers):,} distinct texts.")
-    zero = np.zeros(features.count, bool)
-
-    def judge(block: slice) -> Array:
-        rows = features.read_from_disk(block)
-        zero[block] = unusable(rows)
-        return differ(rows, origins.take(numbers[block]))
-
-    with ThreadPoolExecutor(1) as meanwhile:  # the rows wait on the disk, and the index on the processor
-        index = meanwhile.submit(lambda: merged.index)
-        wrong = flagged(job, judge, features.blocks())
-    if not np.array_equal(index.result().keys, origins.index.keys[numbers]):
+    if features.count != len(numbers) or not np.array_equal(merged.index.keys, origins.index.keys[numbers]):
         raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
-    unusable_rows(job, features, lambda: np.flatnonzero(zero))
+    wrong, _ = read_back(job, origins, features)
     lengths = np.concatenate([bank.lengths for bank in origins.banks])[numbers]
     if len(wrong := np.union1d(wrong, np.flatnonzero(merged.lengths != lengths))):
         source = origins.describe(numbers[wrong[0]])

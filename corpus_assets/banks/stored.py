@@ -64,6 +64,14 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
             raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
 
 
+def index_in(job: Job[Any], path: Path) -> KeyIndex:
+    def parse() -> KeyIndex:
+        with open(path, "rb") as file:
+            return KeyIndex(read_index(file, path))
+
+    return once(job, [path], "index", parse)
+
+
 def text_scan_of(job: Job[Any], path: Path) -> TextScan:
     return once(job, [path], "texts", lambda: scan_texts(job, path))
 
@@ -95,13 +103,7 @@ class Bank:
 
     @property
     def index(self) -> KeyIndex:
-        path = self.folder / self.manifest.index
-
-        def parse() -> KeyIndex:
-            with open(path, "rb") as file:
-                return KeyIndex(read_index(file, path))
-
-        return once(self._job, [path], "index", parse)
+        return index_in(self._job, self.folder / self.manifest.index)
 
     @property
     def text_scan(self) -> TextScan:

@@ -62,8 +62,8 @@ class Terminal:
 
     def progress(self, label: str, done: int, total: int) -> None:
         if not done:
-            self._bars.reset(self._bar, total=total, description=self._asset + label)
-        self._bars.update(self._bar, completed=done)
+            self._bars.reset(self._bar)
+        self._bars.update(self._bar, completed=done, total=total, description=self._asset + label)
 
 
 def print_json(value: object) -> None:
