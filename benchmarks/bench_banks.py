@@ -1,6 +1,6 @@
 """Feature banks: encoding beside sentence-transformers, and merging beside a plain script.
 
-BANK_ROWS=encode or merge runs one half; BANK_ROWS=memory runs the 11 GB merge, which needs 25 GB of disk.
+BANK_ROWS=merge, memory or encode runs one part; `memory` is an 11 GB merge, which needs 25 GB of disk.
 BANK_SCALE=0.1 shrinks the inputs, for tuning.
 """
 
@@ -29,7 +29,7 @@ EPISODE_TEXTS = 5
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for name in os.environ.get("BANK_ROWS", "merge,encode").split(","):
+    for name in os.environ.get("BANK_ROWS", "merge,memory,encode").split(","):
         yield from {"encode": _encoding, "merge": _merging, "memory": _memory}[name](bench)
 
 
@@ -46,7 +46,7 @@ def _encoding(bench: Bench) -> Iterator[Row]:
         bank = {"kind": "feature_bank", "sources": ["short"], "model": MODEL, "precision": precision}
         peer = (PEER_SCRIPTS / "sentence_transformers_encode.py", MODEL, precision, path, bench.work / precision)
         sides += [partial(build, bench.recipe(precision, short=source, bank=bank)), partial(python, *peer)]
-    ours_full, theirs_full, ours_half, theirs_half = bench.alternate(*sides)
+    ours_full, theirs_full, ours_half, theirs_half = bench.alternate(*sides, repeats=1)
     reference = np.load(bench.work / "float32.npy")
     for precision, beside, ours, theirs, target in (
         ("float32", "float32", ours_full, theirs_full, 2),
@@ -134,7 +134,10 @@ def _merging(bench: Bench) -> Iterator[Row]:
 
 def _memory(bench: Bench) -> Iterator[Row]:
     count = int(2_000_000 * SCALE)
-    run = build(_two_banks(bench, count, 2560)[0])
+    recipe, folders = _two_banks(bench, count, 2560)
+    run = build(recipe)
+    for folder in (*folders, recipe.parent):
+        shutil.rmtree(folder)
     result = f"{run.peak_mb:,.0f} MB"
     yield Row(
         f"merge banks, {count:,} rows × 2,560", f"{run.seconds:.0f} s", "", result, "1,500 MB", run.peak_mb < 1500

@@ -82,7 +82,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         (recipe.parent / "raw").mkdir()
         for number, table in enumerate(tables):
             write(table, recipe.parent / "raw" / f"part-{number}{ending}")
-        [run] = bench.alternate(partial(build, recipe))
+        [run] = bench.alternate(partial(build, recipe), repeats=1 if decompression else None)
         shutil.rmtree(recipe.parent)
         stats, first = run.assets["web"]["stats"], not baseline
         if ending and stats["rows_read"] != sum(map(len, tables)):

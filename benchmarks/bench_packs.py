@@ -27,32 +27,32 @@ FROM_SHARDS = {
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    recipe = merge_recipe(bench, packs=2)
+    recipe = _merge_recipe(bench)
     sources = recipe.parent / "sources"
     yield _compare(bench, "merge 1 GB of packs", recipe, ["merged"], sources, 1.5)
     yield _compare(bench, "the same, importing both packs too", recipe, ["pack_0", "pack_1", "merged"], sources, None)
     shutil.rmtree(recipe.parent)
-    recipe = shards_recipe(bench)
+    recipe = _shards_recipe(bench)
     for name in FROM_SHARDS:
         job = "document pack" if name == "pack" else f"export to {name}"
         yield _compare(bench, f"{job}, prose + code", recipe, [name], recipe.parent / "build" / name, 2)
         shutil.rmtree(recipe.parent / "build" / name)
 
 
-def merge_recipe(bench: Bench, packs: int) -> Path:
-    entries = {f"pack_{n}": {"kind": "imported_pack", "path": f"sources/{n}"} for n in range(packs)}
+def _merge_recipe(bench: Bench) -> Path:
+    entries = {f"pack_{n}": {"kind": "imported_pack", "path": f"sources/{n}"} for n in range(2)}
     recipe = bench.recipe("merge", **entries, merged={"kind": "merged_pack", "packs": list(entries)})
-    for number in range(packs):
+    for number in range(2):
         _write_pack(recipe.parent / f"sources/{number}", np.random.default_rng(number))
     return recipe
 
 
-def shards_recipe(bench: Bench, **shards: object) -> Path:
+def _shards_recipe(bench: Bench) -> Path:
     return bench.recipe(
         "shards",
         web={"kind": "source", "files": [str(bench.corpus / part / "*.parquet") for part in ("prose", "code")]},
         tok={"kind": "tokenizer", "pretrained": "gpt2"},
-        shards={"kind": "token_shards", "sources": ["web"], "tokenizer": "tok", **shards},
+        shards={"kind": "token_shards", "sources": ["web"], "tokenizer": "tok"},
         **FROM_SHARDS,
     )
 

@@ -29,7 +29,7 @@ def rows(bench: Bench) -> Iterator[Row]:
         run = python(PEER_SCRIPTS / "trl_prepare.py", tokenizer, local_cores(), bench.work, *files)
         return replace(run, seconds=json.loads(run.stdout.splitlines()[-1])["seconds"])
 
-    ours, peer = bench.alternate(partial(build, recipe), trl)
+    ours, peer = bench.alternate(partial(build, recipe), trl, repeats=1)
     stats = ours.assets["sft"]["stats"]
     count, ratio, padding = stats["rows_read"], peer.seconds / ours.seconds, 1 - stats["packing_efficiency"]
     yield Row(

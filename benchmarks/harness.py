@@ -61,9 +61,12 @@ class Bench:
         path.write_text(yaml.safe_dump({**(top or {}), "assets": assets}, sort_keys=False))
         return path
 
-    def alternate(self, *sides: Callable[[], Run]) -> list[Run]:
-        """Runs the sides in turn, so that they meet the same noise, and gives each one's median run."""
-        rounds = [[side() for side in sides] for _ in range(self.repeats)]
+    def alternate(self, *sides: Callable[[], Run], repeats: int | None = None) -> list[Run]:
+        """Runs the sides in turn, so that they meet the same noise, and gives each one's median run.
+
+        Sides that take minutes average the noise out by themselves, and ask for fewer `repeats`.
+        """
+        rounds = [[side() for side in sides] for _ in range(repeats or self.repeats)]
         medians = []
         for runs in zip(*rounds, strict=True):
             seconds = statistics.median_high(run.seconds for run in runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import sys
 import tempfile
@@ -18,23 +19,15 @@ from benchmarks.ui_run import launch_in_ui
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPORTS = ("megatron", "nanotron", "llmc", "olmo", "parquet")
-KEPT = (
-    "documents",
-    "chats",
-    "exam",
-    "bpe",
-    "smollm",
-    "shards",
-    "pack",
-    "sft",
-)  # the others go once timed, to save disk
-WITHOUT_A_BANK = (
-    "corpus_10x",
-    "one_file",
-    "short_10M",
-    "vocab_150k",
-)  # minutes each, and a bank's tokenizer is its own
+# The others go once they are timed, to save disk.
+KEPT = ("documents", "chats", "exam", "bpe", "smollm", "shards", "pack", "sft")
+WITHOUT_A_BANK = ("corpus_10x", "short_10M")  # a quarter of an hour each
 LOADER_STEPS = 300
+# The other steps never see what is unusual about these shapes.
+ONLY = {
+    "one_file": ["documents", "chats", "near_dedup", "decontaminate", "bpe", "shards", "sft"],
+    "vocab_150k": ["bpe", "shards", *EXPORTS, "pack", "sft", "sft_parquet"],
+}
 
 
 def _entries(shape: str, model: Path) -> dict[str, dict[str, Any]]:
@@ -50,6 +43,8 @@ def _entries(shape: str, model: Path) -> dict[str, dict[str, Any]]:
         "shards": {"kind": "token_shards", "sources": ["documents"], "tokenizer": "bpe"},
         **{name: {"kind": "export", "input": "shards", "format": name} for name in EXPORTS},
         "pack": {"kind": "document_pack", "shards": "shards"},
+        "imported_pack": {"kind": "imported_pack", "path": "linked"},
+        "merged_pack": {"kind": "merged_pack", "packs": ["pack", "imported_pack"]},
         "sft": {"kind": "sft_pack", "sources": ["chats"], "tokenizer": "bpe" if large else "smollm"},
         "sft_parquet": {"kind": "export", "input": "sft", "format": "parquet"},
         "bank": {"kind": "feature_bank", "sources": ["documents"], "model": str(model), "max_key_tokens": 32},
@@ -77,12 +72,16 @@ def _timings(bench: Bench, shape: str, steps: list[str] | None) -> Iterator[tupl
     write_rows(exam, islice(corpus_rows(bench.corpus, "short"), 1000), 1000)
     for name, folder in (("MB of documents", documents), ("MB of conversations", chats)):
         yield name, f"{sum(path.stat().st_size for path in folder.iterdir()) / 1e6:,.0f}"
+    steps = steps or ONLY.get(shape)
     for name in steps or entries:
         if name == "bank" and shape in WITHOUT_A_BANK:
             continue
         run = build(recipe, name, cold=False)
         yield name, _cell(run, run.assets[name]["seconds"])
-        if name not in KEPT:
+        if name == "pack":
+            shutil.copytree(output / name, recipe.parent / "linked", copy_function=os.link)
+            (recipe.parent / "linked/asset.json").unlink()
+        if name not in (*KEPT, "imported_pack"):
             shutil.rmtree(output / name)
     if steps:
         return
@@ -91,7 +90,8 @@ def _timings(bench: Bench, shape: str, steps: list[str] | None) -> Iterator[tupl
         yield f"`{command}`", _cell(python("-m", "corpus_assets", command, recipe, *rest))
     yield "`init`", _cell(python("-m", "corpus_assets", "init", documents, chats, "--recipe", recipe.with_stem("new")))
     yield from _loaders(output)
-    shutil.rmtree(output)
+    for folder in (output, recipe.parent / "linked"):
+        shutil.rmtree(folder)
     bench.recipe(
         shape,
         **{name: entries[name] for name in ("documents", "smollm")},

@@ -6,18 +6,15 @@ import binascii
 import json
 import os
 from collections.abc import Iterator, Sequence
-from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from corpus_assets.banks.keys import KEY, joined
+from corpus_assets.core.arrays import Array, npy_header
 from corpus_assets.core.errors import CorpusError
-
-if TYPE_CHECKING:
-    from corpus_assets.core.arrays import Array
 
 FEATURES, INDEX, TEXTS = "features.f16.npy", "index.json", "texts.jsonl"
 LENGTHS, BANK_MANIFEST = "lengths.i32", "manifest.json"
@@ -80,9 +77,7 @@ def read_bank_manifest(file: BinaryIO, place: Path) -> BankManifest:
 
 
 def features_header(rows: int, hidden: int) -> bytes:
-    header = BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": HALF.str, "fortran_order": False, "shape": (rows, hidden)})
-    return header.getvalue()
+    return npy_header(HALF, rows, hidden)
 
 
 def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:

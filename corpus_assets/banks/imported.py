@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from corpus_assets.banks.checks import EVERY_BANK
@@ -38,10 +37,7 @@ def build(job: Job[ImportedBank], folder: Path) -> Stats:
     record = {"path": job.settings.path, "episodes": job.settings.episodes, "files": job.outside}
     write_json(folder / IMPORT_RECORD, record)
     rows = feature_file(source / manifest.bank).count
-    # Loaders know no recipe. The way to the bank depends on `output`, so it stays out of the hashed file.
-    way = job.settings.path
-    if not os.path.isabs(os.path.expanduser(way)):
-        way = os.path.relpath(source.resolve(), (job.store.output / job.name).resolve())
+    way = job.way_to(job.settings.path)
     return {"rows": rows, "hidden_size": manifest.hidden_size, "model": manifest.model_path, "bank_folder": way}
 
 

@@ -13,7 +13,7 @@ from corpus_assets.banks.lines import pieces_of, texts_at
 from corpus_assets.banks.stored import Bank
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Shown
 
@@ -35,7 +35,7 @@ def preview(job: Job[Any], asset: Asset) -> dict[str, str]:
 def show(job: Job[Any], asset: Asset, _split: str, index: int) -> Shown:
     bank = Bank(job, asset)
     if not 0 <= index < bank.features.count:
-        raise CorpusError(f"{asset.name} has no row {index}. Choose from 0 to {bank.features.count - 1}.")
+        raise RecipeError(f"{asset.name} has no row {index}. Choose from 0 to {bank.features.count - 1}.")
     [text] = texts_at(bank.texts, np.array([index]))
     facts = {
         "key": keys_of([text]).tobytes().hex(),

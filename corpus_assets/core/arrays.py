@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from io import BytesIO
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -31,6 +32,13 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
     if array.type == pa.bool_():
         return np.from_dlpack(array.cast(pa.uint8())).view(bool)
     return np.from_dlpack(array)
+
+
+def npy_header(dtype: np.dtype[Any], *shape: int) -> bytes:
+    """What precedes the values in a .npy file."""
+    header = BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return header.getvalue()
 
 
 def offsets_of(lengths: Array | Sequence[int]) -> Array:

@@ -20,11 +20,11 @@ def code(text: str, limit: int = 300) -> str:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
+    lines = [header, ["---"] * len(header), *([cell(value) for value in row] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if isinstance(value, int):
         return f"{value:,}"
     # A backslash before a pipe would cancel the pipe's own escape and end the cell.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -67,6 +68,12 @@ class Job(Generic[S]):
                     f"`{key}: {path}` is in the folder of the entry {name}, which a build replaces. "
                     "Copy it elsewhere first, or rename the entry."
                 )
+
+    def way_to(self, path: str) -> str:
+        """A recipe's path as a loader finds it from this asset's folder. It depends on `output`, so is never hashed."""
+        if os.path.isabs(os.path.expanduser(path)):
+            return path
+        return os.path.relpath(self.recipe.resolve(path).resolve(), (self.store.output / self.name).resolve())
 
     def hashed(self, path: Path, sha256: str) -> None:
         """Give the hash of a finished output file that was hashed as it was written, to save a pass."""

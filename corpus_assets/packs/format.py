@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
 from collections.abc import Callable, Iterable
@@ -13,7 +12,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
-from corpus_assets.core.arrays import Array
+from corpus_assets.core.arrays import Array, npy_header
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.packs.pieces import CHUNK, LENGTH_BITS, MOST_TOKENS, SHORTEST, Pieces
@@ -70,9 +69,7 @@ class ImportRecord(msgspec.Struct):
 
 
 def write_array(write: WriteFile, path: Path, values: Iterable[Array], dtype: np.dtype[Any], count: int) -> None:
-    header = io.BytesIO()
-    np.lib.format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": (count,)})
-    write(path, header.getvalue(), values, dtype)
+    write(path, npy_header(dtype, count), values, dtype)
 
 
 def write_epochs(write: WriteFile, folder: Path, training: Pieces, holdout: Pieces, epochs: int, seed: int) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from corpus_assets.core.manifest import write_json
@@ -22,10 +21,7 @@ def build(job: Job[ImportedPack], folder: Path) -> Stats:
     path = job.settings.path
     pack = Pack(job.recipe.resolve(path), job.settings.holdout_epoch)
     write_json(folder / IMPORT_RECORD, ImportRecord(path, pack.holdout_epoch, job.outside))
-    # Loaders know no recipe. The way to the pack depends on `output`, so it stays out of the hashed file.
-    relative = not os.path.isabs(os.path.expanduser(path))
-    way = os.path.relpath(pack.folder.resolve(), (job.store.output / job.name).resolve()) if relative else path
-    return stats_of(pack) | {"pack_folder": way}
+    return stats_of(pack) | {"pack_folder": job.way_to(path)}
 
 
 STAGE = Stage(version=1, build=build, outside=outside, preview=preview, show=show)

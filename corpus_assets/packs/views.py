@@ -7,7 +7,7 @@ from typing import Any
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.engine import Engine
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, Shown
 from corpus_assets.packs.agreement import tokenizer_sha256
@@ -38,7 +38,7 @@ def show(job: Job[Any], asset: Asset, split: str, index: int) -> Shown:
     pack = pack_of(job, asset)
     pieces = pack.split(split)
     if index >= len(pieces):
-        raise CorpusError(f"{asset.name} has {len(pieces):,} {split} pieces, from 0; there is no {index}.")
+        raise RecipeError(f"{asset.name} has {len(pieces):,} {split} pieces, from 0; there is no {index}.")
     start, ids = int(pieces.starts[index]), pack.piece(pieces, index)
     facts = {"start": str(start), "length": str(len(ids))} | _provenance(job, asset, start)
     text = _decoded(job, pack, ids)

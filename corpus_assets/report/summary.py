@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from corpus_assets.core.markdown import code
+from corpus_assets.core.markdown import cell, code
 from corpus_assets.report import figures
 from corpus_assets.report.details import Lengths
 from corpus_assets.report.model import Report
@@ -22,7 +22,7 @@ def as_markdown(report: Report) -> str:
     parts += _section(
         "Warnings",
         ("asset", "check", "message"),
-        [(_name(entry.name), check, _text(message)) for entry, check, message in report.warnings],
+        [(_name(entry.name), check, cell(message)) for entry, check, message in report.warnings],
     )
     parts += _section(
         "Assets",
@@ -42,7 +42,7 @@ def as_markdown(report: Report) -> str:
     parts += _section(
         "What the last build changed",
         ("asset", "why", "result"),
-        [(_name(entry.name), _text(entry.why), entry.change) for entry in report.rebuilt],
+        [(_name(entry.name), cell(entry.why), entry.change) for entry in report.rebuilt],
     ) or ["### What the last build changed"]
     parts.append(_name(report.news))
     parts += _section(
@@ -63,7 +63,7 @@ def as_markdown(report: Report) -> str:
         "Source mix",
         ("asset", "source", "training tokens", "share"),
         [
-            (_name(entry.name), _text(source), tokens, figures.share(fraction))
+            (_name(entry.name), cell(source), tokens, figures.share(fraction))
             for entry in entries
             for source, tokens, fraction in entry.mix
         ],
@@ -90,7 +90,7 @@ def checks_as_markdown(report: Report) -> str:
         "Checks",
         ("asset", "", "check", "message"),
         [
-            (_name(entry.name), _status(figures.verdict(result)), check, _text(result.message))
+            (_name(entry.name), _status(figures.verdict(result)), check, cell(result.message))
             for entry in report.entries
             for check, result in entry.record.checks.items()
         ],
@@ -110,10 +110,6 @@ def _name(text: str) -> str:
 
 def _status(status: str) -> str:
     return status if status == "passed" else f"**{status.upper()}**"
-
-
-def _text(text: str) -> str:
-    return code(text.replace("\\|", "\\ |")).replace("|", "\\|")
 
 
 def _sparkline(lengths: Lengths) -> str:

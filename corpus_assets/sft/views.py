@@ -15,7 +15,7 @@ import numpy as np
 
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Shown
 from corpus_assets.sft.encoding import tools_of
@@ -39,7 +39,7 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
         raise CorpusError(f"There is no split {split!r}. Choose from: {', '.join(SPLITS)}.")
     pair, tokenizer = Pair(asset.folder / split), tokenizer_of(job)
     if not 0 <= index < pair.records:
-        raise CorpusError(f"{split} has {pair.records:,} records, from 0; there is no {index}.")
+        raise RecipeError(f"{split} has {pair.records:,} records, from 0; there is no {index}.")
     size, (starts, lengths) = pair.sequence_length, read_spans(pair.documents)
     first, stop = np.searchsorted(starts, [index * size, (index + 1) * size]).tolist()
     spans: Spans = []

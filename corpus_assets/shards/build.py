@@ -55,8 +55,10 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     require_training_rows(account, settings.sources)
 
     splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
-    copies_trained = copies * (rows.table["split"][positions] == TRAIN)
-    by_source = np.bincount(inputs[positions], copies_trained * (records.table["length"] + 1.0), len(settings.sources))
+    by_source = np.zeros(len(settings.sources))
+    for part in (slice(start, start + ROW_GROUP) for start in range(0, len(positions), ROW_GROUP)):
+        trained = copies[part] * (rows.table["split"][positions[part]] == TRAIN) * (records.table["length"][part] + 1.0)
+        by_source += np.bincount(inputs[positions[part]], trained, len(by_source))
     stats = account.write(folder) | {
         "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import offsets_of, owners, positions_in, strings, to_numpy
+from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
@@ -21,7 +21,7 @@ from corpus_assets.shards.index_checks import (
 )
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import Survey, surveys
-from corpus_assets.sources.format import SPLITS
+from corpus_assets.sources.format import SPLITS, Rows
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import read_info
@@ -40,7 +40,9 @@ def index_matches_stream(_job: Job[TokenShards], asset: Asset) -> str:
         if offsets[-1] != stream.real_tokens:
             raise CheckFailed(f"{split}: the index covers {offsets[-1]:,} tokens, the manifest {stream.real_tokens:,}.")
         blocks = -(-stream.real_tokens // manifest["context"])
-        on_disk = sum(path.stat().st_size for path in asset.folder.glob(f"{split}-*.bin")) / stream.dtype.itemsize
+        if strays := sorted(set(asset.folder.glob(f"{split}-*.bin")) - set(stream.paths)):
+            raise CheckFailed(f"{strays[0]} was not built here, but a trainer would take it for a shard. Move it away.")
+        on_disk = sum(path.stat().st_size for path in stream.paths) / stream.dtype.itemsize
         if not on_disk == len(stream) == blocks * manifest["context"] or blocks != manifest["splits"][split]["blocks"]:
             raise CheckFailed(f"{split}: the files hold {on_disk:,.0f} tokens, not {blocks:,} whole windows.")
         if np.any(stream.read(stream.real_tokens, len(stream)) != manifest["pad_token_id"]):
@@ -93,12 +95,16 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
     return f"{total:,} records."
 
 
+def _distinct_rows(rows: Rows, by_split: list[Array]) -> Array:
+    return np.arange(len(rows), dtype=by_split[0].dtype)[membership(rows, by_split) > 0]
+
+
 @check()
 def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
     """Sampled records, reread from their files and encoded by `tokenizers` alone, are byte-equal."""
     encoder = RecordEncoder(read_info(job.input(job.settings.tokenizer).folder), fast=False)
     rows, by_split = indexed_rows(job, asset)
-    positions = spot_sample(rows, np.flatnonzero(membership(rows, by_split)), job.seed)
+    positions = spot_sample(rows, _distinct_rows(rows, by_split), job.seed)
     texts = dict(zip(positions.tolist(), read_texts(job, rows, positions), strict=True))
     compared = 0
     for split, indexed in zip(SPLITS, by_split, strict=True):

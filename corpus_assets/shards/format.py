@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, offsets_of, owners, to_arrow, to_numpy
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, SourceFile, origin_columns
 
@@ -49,7 +49,7 @@ def write_index(path: Path, files: Sequence[SourceFile], parts: Iterable[IndexPa
 
 def read_spans(path: Path) -> tuple[Array, Array]:
     """The `start` and `length` of each document."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         spans, start = np.empty((2, file.metadata.num_rows), np.int64), 0
         for batch in file.iter_batches(ROW_GROUP, columns=["start", "length"]):
             spans[:, start : start + len(batch)] = to_numpy(batch["start"]), to_numpy(batch["length"])
@@ -59,14 +59,14 @@ def read_spans(path: Path) -> tuple[Array, Array]:
 
 def origin_batches(path: Path) -> Iterator[pa.RecordBatch]:
     """The `source`, `file` and `row` of each document."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:
         yield from file.iter_batches(ROW_GROUP, columns=["source", "file", "row"])
 
 
 def read_document(path: Path, index: int) -> dict[str, Any]:
     with pq.ParquetFile(path) as file:
         if not 0 <= index < file.metadata.num_rows:
-            raise CorpusError(f"{path.name} lists {file.metadata.num_rows:,} records, from 0; there is no {index}.")
+            raise RecipeError(f"{path.name} lists {file.metadata.num_rows:,} records, from 0; there is no {index}.")
         firsts = offsets_of([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
         group = int(owners(firsts, np.array(index)))
         return dict(file.read_row_group(group).slice(index - firsts[group], 1).to_pylist()[0])

@@ -29,7 +29,7 @@ def indexed_positions(rows: Rows, asset: Asset) -> list[Array]:
     by_split = []
     for split in SPLITS:
         found = [finder.positions(batch) for batch in origin_batches(documents_path(asset.folder, split))]
-        positions = np.concatenate([np.empty(0, np.int64), *found])
+        positions = np.concatenate([np.empty(0, np.int32), *found])
         if len(unknown := np.flatnonzero(positions < 0)):
             raise CheckFailed(f"{split} document {unknown[0]} names a row that no source holds.")
         by_split.append(positions)
@@ -60,10 +60,9 @@ def require_disjoint(rows: Rows, by_split: list[Array]) -> str:
     pairs = [(first, table[by_split[second]], f"in {SPLITS[second]}") for first, second in combinations(range(3), 2)]
     for split, others, where in [*pairs, (TRAIN, held_out, "held out")]:
         for field, what in (("text_hash", "text"), ("key_hash", "split key")):
-            inside = member & (1 << split) != 0
-            found = positions_in(others[field], table[field][inside])
-            if len(shared := np.flatnonzero(found >= 0)):
-                place, other = rows.place(np.flatnonzero(inside)[shared[0]]), others[found[shared[0]]]
+            found = positions_in(others[field], table[field])
+            if len(shared := np.flatnonzero((found >= 0) & (member & (1 << split) != 0))):
+                place, other = rows.place(shared[0]), others[found[shared[0]]]
                 raise CheckFailed(
                     f"{place} is in {SPLITS[split]}, but its {what} is {where}: "
                     f"{rows.files[other['file']].name} row {other['row']}. {len(shared):,} rows are like that."

@@ -156,7 +156,7 @@ def _read_index(folder: Path) -> _Index:
 
 
 def _read_table(path: Path, out: Array | None = None) -> Array:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, pre_buffer=False) as file:  # else all that has been read stays in memory
         table = np.empty(file.metadata.num_rows, ROW) if out is None else out
         start = 0
         for batch in file.iter_batches(ROW_GROUP):
@@ -184,7 +184,7 @@ class RowFinder:
         # A slot for every row of every file. The last file is an empty one, which unknown files stand for.
         self._sizes = np.array([entry.rows for entry in rows.files] + [0], np.int64)
         self._firsts = offsets_of(self._sizes)
-        self._positions = np.full(self._firsts[-1] + 1, -1, np.min_scalar_type(-len(rows) - 1))
+        self._positions = np.full(self._firsts[-1] + 1, -1, np.int32 if len(rows) < 2**31 else np.int64)
         for start in range(0, len(rows), ROW_GROUP):
             part = rows.table[start : start + ROW_GROUP]
             self._positions[self._firsts[part["file"]] + part["row"]] = np.arange(start, start + len(part))
@@ -200,4 +200,4 @@ class RowFinder:
         ]
         file, row = np.array(files, np.int64)[inverse], to_numpy(origins["row"])
         slots = np.where((row >= 0) & (row < self._sizes[file]), self._firsts[file] + row, -1)
-        return self._positions[slots].astype(np.int64)
+        return np.asarray(self._positions[slots])

@@ -12,6 +12,7 @@ from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, s
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
+from corpus_assets.sources.bunches import SMALL_BYTES
 from corpus_assets.sources.format import ROW, TEST, TRAIN, VALIDATION, Rows, SourceFile, count_rows, read_rows
 
 SPOT_BYTES = 200_000
@@ -105,6 +106,7 @@ def spot_sample(rows: Rows, candidates: Array, seed: int, count: int = 128) -> A
     chosen = [np.empty(0, np.int64)]
     sources = {name: number for number, name in enumerate(dict.fromkeys(file.source for file in rows.files))}
     source_of = np.array([sources[file.source] for file in rows.files], np.int32)
+    small = np.array([file.bytes < SMALL_BYTES for file in rows.files], bool)
     source = source_of[table["file"][candidates]]
     for number in np.flatnonzero(np.bincount(source)):
         pool = candidates[source == number]
@@ -112,8 +114,8 @@ def spot_sample(rows: Rows, candidates: Array, seed: int, count: int = 128) -> A
         pool = pool[np.argsort(scrambled(table["text_hash"][pool], seed), kind="stable")]
         sizes = table["bytes"][pool]
         pool = pool[sizes <= max(SPOT_BYTES // 8, sizes.min())]
-        # Reading a piece costs the same for one row as for many, so the rest come from where the first lie.
-        near = np.zeros(len(pool), bool)
+        # Reading a piece costs the same for one row as for many, so the rest lie in small files or near the first.
+        near = small[table["file"][pool]]
         for first in table[pool[:SPOT_PIECES]]:
             ends = np.cumsum([0, *(size for _, _, size in rows.files[first["file"]].pieces)])
             piece = owners(ends, first["row"])

@@ -79,3 +79,9 @@ def test_a_stale_asset_still_verifies(project):
     outcome = project.verify("shards")
     assert outcome.status == "passed"
     assert outcome.checks["samples_match_reference"].message.startswith("Not rerun")
+
+
+def test_a_stray_shard_is_named(project):
+    shard_project(project).build()
+    project.write("build/shards/train-00007.bin", b"ab")
+    assert "train-00007.bin was not built here" in project.failed_checks("shards")["index_matches_stream"]
