@@ -21,7 +21,8 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXPORTS = ("megatron", "nanotron", "llmc", "olmo", "parquet")
 # The others go once they are timed, to save disk.
 KEPT = ("documents", "chats", "exam", "bpe", "smollm", "shards", "pack", "sft")
-WITHOUT_A_BANK = ("corpus_10x", "short_10M")  # a quarter of an hour each
+MERGED = ("imported_pack", "chat_shards", "chat_pack")
+WITHOUT_A_BANK = ("corpus_10x", "short_10M")  # too slow to wait for
 LOADER_STEPS = 300
 # The other steps never see what is unusual about these shapes.
 ONLY = {
@@ -44,7 +45,9 @@ def _entries(shape: str, model: Path) -> dict[str, dict[str, Any]]:
         **{name: {"kind": "export", "input": "shards", "format": name} for name in EXPORTS},
         "pack": {"kind": "document_pack", "shards": "shards"},
         "imported_pack": {"kind": "imported_pack", "path": "linked"},
-        "merged_pack": {"kind": "merged_pack", "packs": ["pack", "imported_pack"]},
+        "chat_shards": {"kind": "token_shards", "sources": ["chats"], "tokenizer": "bpe"},
+        "chat_pack": {"kind": "document_pack", "shards": "chat_shards"},
+        "merged_pack": {"kind": "merged_pack", "packs": ["imported_pack", "chat_pack"]},
         "sft": {"kind": "sft_pack", "sources": ["chats"], "tokenizer": "bpe" if large else "smollm"},
         "sft_parquet": {"kind": "export", "input": "sft", "format": "parquet"},
         "bank": {"kind": "feature_bank", "sources": ["documents"], "model": str(model), "max_key_tokens": 32},
@@ -81,7 +84,7 @@ def _timings(bench: Bench, shape: str, steps: list[str] | None) -> Iterator[tupl
         if name == "pack":
             shutil.copytree(output / name, recipe.parent / "linked", copy_function=os.link)
             (recipe.parent / "linked/asset.json").unlink()
-        if name not in (*KEPT, "imported_pack"):
+        if name not in (*KEPT, *MERGED):
             shutil.rmtree(output / name)
     if steps:
         return
