@@ -157,7 +157,7 @@ def _index_entries(text: bytes) -> tuple[Array, Array]:
     raw = np.frombuffer(text.strip(), np.uint8).copy()
     if raw[:1].tobytes() + raw[-1:].tobytes() != b"{}":
         raise ValueError("it does not start with { and end with }")
-    quotes, colons = np.flatnonzero(raw == ord('"')), np.flatnonzero(raw == ord(":"))
+    quotes, colons, commas = (np.flatnonzero(raw == mark) for mark in b'":,')
     opening, closing = quotes[::2], quotes[1::2]
     if not np.array_equal(opening + 41, closing):
         raise ValueError("a key is not a SHA-1 in lower-case hex")
@@ -165,11 +165,12 @@ def _index_entries(text: bytes) -> tuple[Array, Array]:
     spelled = quoted[opening].view(np.uint8).reshape(-1, 42)[:, 1:-1].tobytes()
     if spelled != spelled.lower():
         raise ValueError("a key is not a SHA-1 in lower-case hex")
-    quoted[opening], raw[colons], raw[0], raw[-1] = np.void(b" " * 42), ord(" "), ord("["), ord("]")
-    rows = msgspec.json.decode(raw.data, type=list[int])
-    if not len(rows) == len(colons) == len(closing) or np.any(colons < closing) or np.any(colons[:-1] > opening[1:]):
-        raise ValueError("keys and numbers do not alternate")
-    return np.frombuffer(binascii.unhexlify(spelled), KEY), np.array(rows, np.int64)
+    quoted[opening], raw[colons], raw[0], raw[-1] = np.void(b"0".ljust(42)), ord(","), ord("["), ord("]")
+    values, ends = msgspec.json.decode(raw.data, type=list[int]), np.append(commas, len(raw))[: len(closing)]
+    counted = len(values) == 2 * len(closing) == 2 * len(colons)
+    if not counted or np.any(np.diff(np.column_stack([closing, colons, ends]).ravel()) < 0):
+        raise ValueError("keys, colons and commas do not alternate")
+    return np.frombuffer(binascii.unhexlify(spelled), KEY), np.array(values[1::2], np.int64)
 
 
 def text_lines(texts: Sequence[str]) -> bytes:

@@ -20,7 +20,7 @@ from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.stage import Job
 
 PIECE_BYTES = 1 << 20  # its objects stay in the processor's cache
-KEYS_VERSION = 1  # raise it when the same lines would give other keys
+KEYS_VERSION = 2  # raise it when the same lines would give other keys
 Keyed = tuple[int, list[Array]]  # how many items some lines hold, and arrays of their keys
 
 

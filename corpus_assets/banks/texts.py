@@ -45,7 +45,8 @@ def write_texts(job: Job[FeatureBank], folder: Path) -> tuple[Array, Stats]:
     account = Account(rows)
     account.drop(positions[copies], "duplicate", rows.table[first_holders[bank_rows[firsts[copies]]]])
     account.drop(np.flatnonzero(~gave_a_row), "empty")
-    _write_documents(folder / DOCUMENTS, rows, holders, bank_rows)
+    order = np.argsort(holders, kind="stable")  # equal files are read as one
+    _write_documents(folder / DOCUMENTS, rows, holders[order], bank_rows[order])
     return keys, account.write(folder)
 
 

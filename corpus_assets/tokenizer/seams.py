@@ -51,8 +51,9 @@ class Seams:
             require(not token["single_word"], "a token is matched as a single word")
             for spelling in (token["content"], self._normalised(token["content"])):
                 self._barred.update(_BEFORE_A_SPACE.findall(spelling + " "))
-        space = self._normalised("a b").removeprefix(_MARKER)[1:-1]
+        space, run = (self._normalised(text).removeprefix(_MARKER)[1:-1] for text in ("a b", "a  b"))
         steps = steps_of(config.get("pre_tokenizer"), "pretokenizers")
+        require(_splits_at(space, steps) == _splits_at(run[:1], steps), "it splits a run of spaces otherwise")
         if not _splits_at(space, steps):
             self._bar_merges(config["model"])
         lines_too = self._normalised("a\nb") == self._normalised("a b") and "\n" not in self._barred

@@ -105,6 +105,9 @@ def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
     [
         '["A": 0]',
         '{"A" 0}',
+        '{0"A":}',
+        '{"A": 0"B":, 1}',
+        '{"A": 0, 1}',
         '{"A": 0 "B": 1}',
         '{"A": 0.5}',
         '{"A":: 0}',

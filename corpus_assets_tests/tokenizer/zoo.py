@@ -186,6 +186,7 @@ BY_WORDS = {
 SLOW = {
     **BY_WORDS,
     "whole_unigram": lambda: _sentencepiece(None, MARKED, models.Unigram()),
+    "runs_removed": lambda: _plain(normalizer=normalizers.Replace(Regex(" {2,}"), "")),
     "joining": lambda: _plain(normalizer=normalizers.Replace("a the", "ß")),
     "no_pattern": lambda: _trained(pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)),
     "own_pattern": lambda: _trained(_split(r"\w+|\W")),
