@@ -88,6 +88,12 @@ def ranges(starts: Array, sizes: Array) -> Array:
     return places
 
 
+def union_of(*parts: Array) -> Array:
+    """The distinct values, ascending. There must be at least one."""
+    values = np.sort(np.concatenate(parts))
+    return np.asarray(values[np.append(True, values[1:] != values[:-1])])
+
+
 def groups(labels: Array) -> Iterator[tuple[int, Array]]:
     """Each distinct label, ascending, with the positions that hold it."""
     order = np.argsort(labels, kind="stable")

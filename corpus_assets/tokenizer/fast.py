@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from gigatoken.gigatoken_rs import load_hf_json
 
-from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_arrow, to_numpy, union_of
 from corpus_assets.tokenizer.encoded import Encoded
 from corpus_assets.tokenizer.probe import DIFFERS, NUMERIC, Probe, non_ascii
 from corpus_assets.tokenizer.support import Plan, Unsupported
@@ -111,8 +111,7 @@ def _digit_cuts(offsets: Array, data: Array, numerics: Array) -> Array:
     """
     maybe_space = data.view(np.int8) <= 32  # bytes above 127 too
     after_spaces = np.flatnonzero((data[2:] - 48 < 10) & maybe_space[1:-1] & maybe_space[:-2]) + 2
-    cuts = np.sort(np.concatenate([offsets, after_spaces, numerics]))
-    return cuts[np.append(True, cuts[1:] != cuts[:-1])]
+    return union_of(offsets, after_spaces, numerics)
 
 
 def _awkward_strings(offsets: Array, data: Array) -> Any:

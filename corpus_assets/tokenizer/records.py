@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, groups, offsets_of
+from corpus_assets.core.arrays import Array, groups, ranges
 from corpus_assets.core.cache import Cache, cache_key, mapped, reopened
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
@@ -90,9 +90,7 @@ def _copy(items: Array, sources: Array, sizes: Array, out: Array, begins: Array)
     if sizes.sum() < SHORT_RECORD * len(sizes):  # an index for each item beats a slice for each record
         order = np.argsort(sources)
         sources, sizes, begins = sources[order], sizes[order], begins[order]
-        firsts = offsets_of(sizes)
-        steps = np.arange(firsts[-1])
-        out[np.repeat(begins - firsts[:-1], sizes) + steps] = items[np.repeat(sources - firsts[:-1], sizes) + steps]
+        out[ranges(begins, sizes)] = items[ranges(sources, sizes)]
         return
     data, target = items.view(np.uint8).data, out.view(np.uint8).data
     for begin, source, size in zip(

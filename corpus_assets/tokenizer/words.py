@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
-from corpus_assets.core.arrays import owners, string_buffers, strings, strings_from, to_numpy
+from corpus_assets.core.arrays import owners, string_buffers, strings, strings_from, to_numpy, union_of
 from corpus_assets.tokenizer.encoded import Encoded
 from corpus_assets.tokenizer.reference import TooLong, reference_ids
 from corpus_assets.tokenizer.seams import Seams
@@ -25,8 +25,7 @@ class WordEngine:
 
     def encode(self, texts: pa.LargeStringArray) -> Encoded:
         offsets, data = string_buffers(texts)
-        cuts = np.sort(np.concatenate([offsets, self._seams.within(data)]))
-        cuts = cuts[np.append(True, cuts[1:] != cuts[:-1])]
+        cuts = union_of(offsets, self._seams.within(data))
         starts, data = offsets[offsets < len(data)], data.copy()
         data[starts] = np.frombuffer(data[starts].tobytes().translate(_OPENING), np.uint8)
         coded = strings_from(cuts, data).view(pa.large_binary()).dictionary_encode()
