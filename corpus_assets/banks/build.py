@@ -104,11 +104,11 @@ def _adopt_published(job: Job[FeatureBank], kept: KeptRows, fingerprint: str) ->
     if not published or published.manifest.stats.get("encoder_fingerprint") != fingerprint or damage(job, published):
         return
     bank = Bank(job, published)
-    if not len(rows := np.flatnonzero(kept.find(bank.index.keys) < 0)):
+    if not len(rows := np.flatnonzero(kept.find(bank.keys) < 0)):
         return
     if sha256_of(bank.features.path) != published.manifest.files[FEATURES].sha256:
         return  # a failing disk changes no timestamp, so the remembered hash is not enough to keep rows for ever
-    keys, lengths = bank.index.keys, bank.lengths
+    keys, lengths = bank.keys, bank.lengths
     with Journal(kept.folder) as journal:
         for block in bank.features.blocks(len(rows)):
             journal.append(keys[rows[block]], lengths[rows[block]], bank.features.take(rows[block]))

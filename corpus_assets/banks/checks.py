@@ -13,7 +13,7 @@ from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_coun
 from corpus_assets.banks.keys import KeyIndex, joined
 from corpus_assets.banks.lines import pieces_of
 from corpus_assets.banks.row_file import RowFile
-from corpus_assets.banks.stored import Bank, once
+from corpus_assets.banks.stored import Bank, once, texts_without_rows
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -34,7 +34,7 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
     bank = Bank(job, asset)
     rows, manifest, lengths = bank.features.count, bank.manifest, bank.folder / LENGTHS
     counts = {
-        "index entries": len(bank.index.keys),
+        "index entries": len(bank.keys),
         "lines of text": sum(line_count(piece.read()) for piece in pieces_of(bank.texts)),
         "lengths": lengths.stat().st_size / LENGTH.itemsize if lengths.exists() else len(bank.lengths),
         "as its `text_count`": manifest.text_count,
@@ -54,14 +54,13 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
     with ThreadPoolExecutor(1) as meanwhile:
-        parsed = meanwhile.submit(lambda: bank.index)
+        parsed = meanwhile.submit(lambda: (bank.keys, KeyIndex(bank.keys).repeats()))
         found = bank.text_scan.keys
-    index = parsed.result()
-    if len(found) != len(index.keys):
-        raise CheckFailed(f"There are {len(found):,} texts for {len(index.keys):,} keys.")
-    if len(wrong := np.flatnonzero(found != index.keys)):
+    keys, (repeats, firsts) = parsed.result()
+    if len(found) != len(keys):
+        raise CheckFailed(f"There are {len(found):,} texts for {len(keys):,} keys.")
+    if len(wrong := np.flatnonzero(found != keys)):
         raise CheckFailed(f"{len(wrong):,} texts do not hash to their keys, first {bank.describe(wrong[0])}.")
-    repeats, firsts = index.repeats()
     if len(repeats):
         raise CheckFailed(f"The text of {bank.describe(repeats[0])} also has row {firsts[0]:,}.")
     return f"All {len(found):,} texts."
@@ -106,14 +105,14 @@ def episode_hashes_match(job: Job[Any], asset: Asset) -> str:
 def episode_texts_have_rows(job: Job[Any], asset: Asset) -> str:
     """Every query and candidate of every episode has a row."""
     bank = Bank(job, asset)
-    if not (scans := bank.scans):
+    if not (folder := bank.episodes):
         return NO_EPISODES
-    if missing := bank.text_scan.lacking(scans):
+    if missing := texts_without_rows(job, bank.texts, folder, bank.manifest.episode_parts):
         scan, keys = missing[0]
         text, place = scan.locate("texts", keys[:1])
         count = len(np.unique(joined(keys for _, keys in missing)))
         raise CheckFailed(f"{count:,} texts have no row, first {text[:80]!r} in {place}.")
-    train, evaluation = (sum(pair[split].episodes for pair in scans) for split in range(2))
+    train, evaluation = (sum(pair[split].episodes for pair in bank.scans) for split in range(2))
     return f"{train:,} train and {evaluation:,} eval episodes."
 
 

@@ -7,17 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 import numpy as np
 
 from corpus_assets.banks.format import EPISODE_FILES
-from corpus_assets.banks.keys import fingerprints_of, joined
+from corpus_assets.banks.keys import distinct_fingerprints, fingerprints_from, joined, spellings_of
 from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.stage import Job
+
+if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
+    from corpus_assets.core.stage import Job
 
 Field = Literal["texts", "queries", "groups"]
 FIELDS: tuple[Field, ...] = ("texts", "queries", "groups")
@@ -45,6 +47,13 @@ def episode_hashes(job: Job[Any], folder: str) -> dict[str, str]:
     return dict(zip(names, job.digests.of_all([job.recipe.resolve(name) for name in names]), strict=True))
 
 
+def _episodes(piece: Lines) -> list[Episode]:
+    try:
+        return list(map(msgspec.json.Decoder(Episode).decode, piece.split()))
+    except (ValueError, RecursionError):  # a blank line, or one that needs a second look
+        return [episode for _, episode in _numbered(piece)]
+
+
 def _numbered(piece: Lines) -> Iterator[tuple[int, Episode]]:
     decode = msgspec.json.Decoder(Episode).decode
     for number, line in enumerate(piece.split()):
@@ -68,8 +77,7 @@ def _lenient(line: bytes, piece: Lines, number: int) -> Episode:
         raise CorpusError(f"{piece.path} line {piece.first_line() + number} is no episode: {reason}. {fix}") from None
 
 
-def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
-    """Stripped, not empty and distinct, in order of first appearance."""
+def _as_written(episodes: Sequence[Episode], field: Field) -> Iterator[str]:
     if field == "groups":
         values: list[str | None] = [str(each.group_id) for each in episodes if each.group_id is not None]
     elif field == "queries":
@@ -79,7 +87,12 @@ def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
         for episode in episodes:
             values.append(episode.query)
             values += [candidate.text for candidate in episode.candidates]
-    distinct = dict.fromkeys(map(str.strip, filter(None, values)))
+    return filter(None, values)
+
+
+def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
+    """Stripped, not empty and distinct, in order of first appearance."""
+    distinct = dict.fromkeys(map(str.strip, _as_written(episodes, field)))
     distinct.pop("", None)
     return list(distinct)
 
@@ -87,7 +100,7 @@ def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
 def episode_texts(folder: Path) -> Iterator[list[str]]:
     for name in EPISODE_FILES:
         for piece in pieces_of(folder / name):
-            yield values_of([episode for _, episode in _numbered(piece)], "texts")
+            yield values_of(_episodes(piece), "texts")
 
 
 @dataclass(frozen=True)
@@ -103,7 +116,7 @@ class Scan:
         for piece in self.pieces:
             for number, episode in _numbered(piece):
                 values = values_of([episode], field)
-                for position in np.flatnonzero(fingerprints_of(values) == key):
+                for position in np.flatnonzero(fingerprints_from(spellings_of(values)) == key):
                     return values[position], f"{piece.path.name} line {piece.first_line() + number}"
         raise CorpusError("The episode files changed while they were being read. Build again.")
 
@@ -136,5 +149,5 @@ def scan_episodes(
 
 
 def _episode_keys(piece: Lines) -> Keyed:
-    episodes = [episode for _, episode in _numbered(piece)]
-    return len(episodes), [fingerprints_of(values_of(episodes, field)) for field in FIELDS]
+    episodes = _episodes(piece)
+    return len(episodes), [distinct_fingerprints(_as_written(episodes, field)) for field in FIELDS]

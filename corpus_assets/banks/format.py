@@ -23,8 +23,9 @@ EPISODE_FILES = ("train.jsonl", "eval.jsonl")
 BANK_VERSION = 2
 DTYPE = "float16_memmap"
 HALF, LENGTH = np.dtype("<f2"), np.dtype("<i4")
+SIGN, INFINITY = 0x8000, 0x7C00  # bits of a float16; those of a NaN are higher
 BOM = b"\xef\xbb\xbf"
-BLOCK_BYTES = 1 << 20
+BLOCK_BYTES = 1 << 18  # its working arrays stay in the processor's cache
 # The shape of a batch changes rounding, so two encodings of one text agree only this closely.
 LEAST_COSINE = {"float32": 0.9999, "bfloat16": 0.999}
 
@@ -97,13 +98,17 @@ def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:
 
 def row_peaks(rows: Array) -> Array:
     """The bits of each row's largest magnitude: far quicker than float16 arithmetic."""
-    return (rows.view(np.uint16) & 0x7FFF).max(axis=1)
+    return (rows.view(np.uint16) & (SIGN - 1)).max(axis=1)
 
 
 def unusable(rows: Array) -> Array:
     """A mask of the rows that are all zero, or hold an infinity or NaN."""
+    bits = rows.view(np.uint16)
+    finite = bits.view(np.int16).max(initial=0) < INFINITY and bits.max(initial=0) < SIGN | INFINITY
+    if finite and np.all(bits[:, 0] & (SIGN - 1)):  # nearly always, and twice as quick to see as each row's peak
+        return np.zeros(len(rows), bool)
     peaks = row_peaks(rows)
-    return (peaks == 0) | (peaks >= 0x7C00)
+    return (peaks == 0) | (peaks >= INFINITY)
 
 
 def cosines(first: Array, second: Array) -> Array:

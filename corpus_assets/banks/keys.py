@@ -16,14 +16,30 @@ KEY = np.dtype("S20")
 NO_KEYS = np.empty(0, KEY)
 
 
+def spellings_of(texts: Iterable[str]) -> list[bytes]:
+    """What is hashed of each text: its UTF-8 once stripped, with `?` for what cannot be encoded."""
+    return [text.strip().encode("utf-8", "replace") for text in texts]
+
+
 def keys_of(texts: Iterable[str]) -> Array:
-    """The SHA-1 of each stripped text's UTF-8, with `?` for what cannot be encoded."""
-    return np.frombuffer(b"".join([sha1(text.strip().encode("utf-8", "replace")).digest() for text in texts]), KEY)
+    return keys_from(spellings_of(texts))
 
 
-def fingerprints_of(texts: Iterable[str]) -> Array:
-    """Equal where the keys are, at a third of the cost. They are for comparing texts, and never published."""
-    digests = [xxh3_128_digest(text.strip().encode("utf-8", "replace")) for text in texts]
+def keys_from(spellings: Iterable[bytes]) -> Array:
+    return np.frombuffer(b"".join([sha1(spelling).digest() for spelling in spellings]), KEY)
+
+
+def fingerprints_from(spellings: Iterable[bytes]) -> Array:
+    """Equal where the keys are, at a seventh of the cost. They are for comparing texts, and never published."""
+    return _as_keys(map(xxh3_128_digest, spellings))
+
+
+def distinct_fingerprints(texts: Iterable[str]) -> Array:
+    """Of the texts that are not blank, in order of first appearance."""
+    return _as_keys(dict.fromkeys(map(xxh3_128_digest, filter(None, spellings_of(texts)))))
+
+
+def _as_keys(digests: Iterable[bytes]) -> Array:
     return np.frombuffer(b"".join(digests), "S16").astype(KEY)
 
 
@@ -31,9 +47,21 @@ def joined(parts: Iterable[Array]) -> Array:
     return np.concatenate([NO_KEYS, *parts])
 
 
-def _heads(keys: Array) -> Array:
-    """Integers that order as the keys' first 8 bytes do, and compare ten times faster."""
-    return np.ascontiguousarray(keys).view([("head", ">u8"), ("rest", "V12")])["head"].astype(np.uint64)
+def _heads(keys: Array, spare_bits: int) -> Array:
+    """Integers that order as the keys' first bits do, and compare ten times faster. Their low bits are zero."""
+    heads = np.ascontiguousarray(keys).view([("head", ">u8"), ("rest", "V12")])["head"].astype(np.uint64)
+    heads &= ~np.uint64((1 << spare_bits) - 1)
+    return heads
+
+
+def _head_order(keys: Array) -> Array:
+    """The positions in order of their heads. They ride in the spare bits: `sort` is five times as fast as `argsort`."""
+    spare_bits = len(keys).bit_length()
+    packed = _heads(keys, spare_bits)
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    packed &= np.uint64((1 << spare_bits) - 1)
+    return packed.view(np.int64)
 
 
 class KeyIndex:
@@ -41,9 +69,8 @@ class KeyIndex:
 
     def __init__(self, keys: Array) -> None:
         self.keys = keys
-        heads = _heads(keys)
-        self._order = np.argsort(heads)
-        self._heads = heads[self._order]
+        self._order = _head_order(keys)
+        self._heads = _heads(keys, len(keys).bit_length()).take(self._order)
         # Equal heads are nearly always equal keys. Put just those runs in order of whole key, then position.
         same = self._heads[1:] == self._heads[:-1]
         tied = np.flatnonzero(np.append(same, False) | np.append(False, same))[: len(keys)]
@@ -55,11 +82,11 @@ class KeyIndex:
         """Where each wanted key first stands; -1 where it does not."""
         if not len(self.keys):
             return np.full(len(wanted), -1)
-        heads = _heads(wanted)
-        ascending = np.argsort(heads)  # a search in order stays in the processor's cache
+        ascending = _head_order(wanted)  # a search in order stays in the processor's cache
+        heads = _heads(wanted, len(self.keys).bit_length()).take(ascending)
         found = np.empty(len(wanted), np.int64)
-        found[ascending] = self._order.take(np.searchsorted(self._heads, heads[ascending]), mode="clip")
-        missed = np.flatnonzero(self.keys[found] != wanted)
+        found[ascending] = self._order.take(np.searchsorted(self._heads, heads), mode="clip")
+        missed = np.flatnonzero(self.keys.take(found) != wanted)
         if len(self._tied) and len(missed):
             found[missed] = self._tied.take(np.searchsorted(self.keys[self._tied], wanted[missed]), mode="clip")
         found[missed[self.keys[found[missed]] != wanted[missed]]] = -1

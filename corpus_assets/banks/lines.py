@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
@@ -17,9 +17,13 @@ from corpus_assets.banks.format import BOM, line_count, read_text_lines
 from corpus_assets.banks.keys import KEY, joined
 from corpus_assets.core.arrays import Array, string_buffers, strings_from, to_arrow
 from corpus_assets.core.cache import Cache, cache_key
-from corpus_assets.core.stage import Job
+from corpus_assets.core.errors import InputChanged
 
-PIECE_BYTES = 1 << 20  # its objects stay in the processor's cache
+if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
+    from corpus_assets.core.stage import Job
+
+PIECE_BYTES = 2 << 20  # one cache entry
+BATCH_BYTES = 1 << 18  # parsed at once: its objects stay in the processor's cache, and their memory is used again
 KEYS_VERSION = 2  # raise it when the same lines would give other keys
 Keyed = tuple[int, list[Array]]  # how many items some lines hold, and arrays of their keys
 
@@ -46,6 +50,16 @@ class Lines:
     def split(self) -> list[bytes]:
         return BytesIO(self.read()).readlines()
 
+    def cut(self, size: int) -> list[Lines]:
+        """Into runs of this many bytes, and the rest of their last line."""
+        runs, start = [], self.start
+        with open(self.path, "rb") as file:
+            while start < self.stop:
+                file.seek(start + size)
+                runs.append(Lines(self.path, start, min(self.stop, start + size + len(file.readline()))))
+                start = runs[-1].stop
+        return runs
+
     def first_line(self) -> int:
         """Its number in the file, from 1. It reads all that comes before, so it is for messages."""
         return 1 + sum(line_count(piece.read()) for piece in pieces_of(self.path, 0, self.start))
@@ -53,7 +67,6 @@ class Lines:
 
 def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines]:
     """A file or a range of it, less a byte order mark and, of a whole file, the blank lines at its end."""
-    pieces = []
     with open(path, "rb") as file:
         if stop is None:
             stop = file.seek(max(0, os.path.getsize(path) - 4096))
@@ -62,31 +75,41 @@ def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines
             stop += len(tail.rstrip()) + len(ending + newline)
         file.seek(start)
         start += len(BOM) * (file.read(len(BOM)) == BOM)
-        while start < stop:
-            file.seek(start + PIECE_BYTES)
-            pieces.append(Lines(path, start, min(stop, start + PIECE_BYTES + len(file.readline()))))
-            start = pieces[-1].stop
-    return pieces
+    return Lines(path, start, stop).cut(PIECE_BYTES)
 
 
 def keys_by_piece(job: Job[Any], what: str, parse: Callable[[Lines], Keyed], pieces: Sequence[Lines]) -> list[Keyed]:
     """Cached by the lines' content, so a merged or grown file is not parsed again where it repeats an earlier one."""
-    task = partial(_cached_keys, job.cache(what, []), parse)
-    results = job.workers.map(task, pieces, label=f"reading {what}", costs=[2 * piece.size for piece in pieces])
-    job.cache(what, [key for key, _ in results])
-    return [keyed for _, keyed in results]
+    cache, costs = job.cache(what, []), [2 * piece.size for piece in pieces]
+    stored = job.workers.each(partial(_store_keys, cache, parse), pieces, label=f"reading {what}", costs=costs)
+    # Through the cache, as a worker's pipe is several times slower.
+    found = {number: (key, _stored_keys(cache, key) or parse(pieces[number])) for number, key in stored}
+    job.cache(what, [key for key, _ in found.values()])
+    return [found[number][1] for number in range(len(pieces))]
 
 
-def _cached_keys(cache: Cache, parse: Callable[[Lines], Keyed], piece: Lines) -> tuple[str, Keyed]:
-    key = cache_key(KEYS_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
-    if entry := cache.get(key):
-        count, sizes = entry.meta
-        return key, (count, np.split(np.frombuffer(entry.payload, KEY).copy(), np.cumsum(sizes[:-1], dtype=int)))
-    count, found = parse(piece)
-    with cache.create(key) as writer:
-        writer.write(joined(found))
-        writer.meta = count, [len(keys) for keys in found]
-    return key, (count, found)
+def _store_keys(cache: Cache, parse: Callable[[Lines], Keyed], piece: Lines) -> str:
+    key = _content_key(piece)
+    if not cache.get(key):
+        counts, batches = zip(*map(parse, piece.cut(BATCH_BYTES)), strict=True)
+        if _content_key(piece) != key:
+            raise InputChanged(f"{piece.path} changed while it was being read. Build again once it is complete.")
+        found = [joined(parts) for parts in zip(*batches, strict=True)]
+        with cache.create(key) as writer:
+            writer.write(joined(found))
+            writer.meta = sum(counts), [len(keys) for keys in found]
+    return key
+
+
+def _content_key(piece: Lines) -> str:
+    return cache_key(KEYS_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
+
+
+def _stored_keys(cache: Cache, key: str) -> Keyed | None:
+    if not (entry := cache.get(key)):
+        return None
+    count, sizes = entry.meta
+    return count, np.split(np.frombuffer(entry.payload, KEY).copy(), np.cumsum(sizes[:-1], dtype=int))
 
 
 def _line_bounds(data: bytes) -> Array:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.episodes import Scan, part_pieces
+from corpus_assets.banks.episodes import part_pieces
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
     EPISODE_FILES,
@@ -22,9 +24,9 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
-from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, read_back, spot_check
+from corpus_assets.banks.merge_checks import Origins, ReadBack, compare_duplicates, hashed_blocks, origins_of, read_back
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, feature_file, index_in, scans_of, text_scan_of, write_hashed
+from corpus_assets.banks.stored import Bank, feature_file, keys_in, scans_of, texts_without_rows, write_hashed
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
@@ -41,25 +43,26 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
-    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
-        small_files = background.submit(_write_small_files, job, folder, origins)
-        scanned = background.submit(lambda: _read_small_files(job, folder, small_files.result()[1]))
-        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
-        features = feature_file(folder / FEATURES)
-        _, zero_rows = read_back(job, origins, features)
-    (hashes, parts), (scans, homeless) = small_files.result(), scanned.result()
-    spot_rows, mismatches = spot_check(origins, features, job.seed)
-    episodes = [sum(pair[split].episodes for pair in scans) for split in range(2)]
+    background, ended = ThreadPoolExecutor(1), Event()
+    try:  # the rows wait for their hash and the disk, which leaves a core for all else
+        copied = background.submit(_copy_rows, job, folder / FEATURES, origins, ended)
+        hashes, parts = _write_small_files(job, folder, origins)
+        homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
+        episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
+        found = copied.result()
+    finally:  # after an error or an interrupt, the writer stops at this and the reader when the folder goes
+        ended.set()
+        background.shutdown(wait=False)
     faults = {
-        "spot_check_mismatches": mismatches,
-        "zero_rows": len(zero_rows),
+        "spot_check_mismatches": found.wrong_spots,
+        "zero_rows": len(found.unusable),
         "dataset_texts_without_bank_row": homeless,
     }
     manifest = complete_manifest(rows, train_sha256=hashes[0], eval_sha256=hashes[1], episode_parts=parts, **encoder)
     manifest |= duplicates | {
         "merged_by": "corpus-assets",
         "sources": [_as_source(bank) for bank in banks],
-        "verification": {"spot_checked_rows": spot_rows, **faults, "passed": not any(faults.values())},
+        "verification": {"spot_checked_rows": found.spots, **faults, "passed": not any(faults.values())},
         "datasets": {
             Path(name).stem: {"path": name, "episodes": count, "sha256": digest}
             for name, count, digest in zip(EPISODE_FILES, episodes, hashes, strict=True)
@@ -90,12 +93,19 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
-def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | Array]:
-    numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
-    yield features_header(len(numbers), first.manifest.hidden_size)
-    for block in first.features.blocks(len(numbers)):
-        job.observer.progress("copying rows", block.start, len(numbers))
-        yield origins.take(numbers[block])
+def _copy_rows(job: Job[MergedBank], path: Path, origins: Origins, ended: Event) -> ReadBack:
+    hashes: dict[int, bytes] = {}
+    write_hashed(job, path, takewhile(lambda _: not ended.is_set(), _feature_blocks(job, origins, hashes)))
+    return read_back(job, origins, feature_file(path), hashes)
+
+
+def _feature_blocks(job: Job[MergedBank], origins: Origins, hashes: dict[int, bytes]) -> Iterator[bytes | Array]:
+    done, total = 0, int(np.count_nonzero(origins.keep))
+    yield features_header(total, origins.banks[0].manifest.hidden_size)
+    for rows in hashed_blocks(origins, hashes):
+        job.observer.progress("copying rows", done, total)
+        done += len(rows)
+        yield rows
 
 
 def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:
@@ -103,18 +113,10 @@ def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> 
     kept = origins.kept_by_bank()
     write_hashed(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
     write_hashed(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
-    write_hashed(job, folder / INDEX, index_blocks(origins.index.keys[origins.keep]))
+    write_hashed(job, folder / INDEX, index_blocks(origins.kept_keys))
+    keys_in(job, folder / INDEX)  # the checks will find it parsed
     train, evaluation = (_write_episodes(job, folder / name, origins.banks) for name in EPISODE_FILES)
     return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
-
-
-def _read_small_files(
-    job: Job[MergedBank], folder: Path, parts: list[tuple[int, int]]
-) -> tuple[list[tuple[Scan, Scan]], int]:
-    """The merged episodes, and how many of their texts have no row. The checks will find all of it parsed."""
-    texts, scans = text_scan_of(job, folder / TEXTS), scans_of(job, folder, parts)
-    index_in(job, folder / INDEX)
-    return scans, sum(len(keys) for _, keys in texts.lacking(scans))
 
 
 def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from corpus_assets.banks.checks import EVERY_BANK, flagged, unusable_rows
 from corpus_assets.banks.format import BANK_MANIFEST, LEAST_COSINE, cosines, unusable
@@ -14,7 +15,7 @@ from corpus_assets.banks.keys import KeyIndex, joined
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import Bank, input_banks, once
-from corpus_assets.core.arrays import Array, groups, offsets_of, owners, scrambled
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners, scrambled, union_of
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
@@ -28,10 +29,10 @@ class Origins:
 
     banks: Sequence[Bank]
     offsets: Array  # the number of each bank's first row
-    index: KeyIndex
     repeats: Array  # the rows whose text an earlier row has
     firsts: Array  # that earlier row
     keep: Array  # a mask of all other rows
+    kept_keys: Array
 
     def take(self, numbers: Array) -> Array:
         holders = owners(self.offsets, numbers)
@@ -52,12 +53,15 @@ class Origins:
 
 def origins_of(job: Job[MergedBank]) -> Origins:
     banks = input_banks(job)
-    indexes = [bank.folder / bank.manifest.index for bank in banks]
-    index = once(job, indexes, "joined", lambda: KeyIndex(joined(bank.index.keys for bank in banks)))
-    repeats, firsts = index.repeats()
-    keep = np.ones(len(index.keys), bool)
-    keep[repeats] = False
-    return Origins(banks, offsets_of([bank.features.count for bank in banks]), index, repeats, firsts, keep)
+
+    def find_repeats() -> tuple[Array, Array, Array, Array]:
+        keys = joined(bank.keys for bank in banks)
+        repeats, firsts = KeyIndex(keys).repeats()
+        keep = np.ones(len(keys), bool)
+        keep[repeats] = False
+        return repeats, firsts, keep, keys[keep]
+
+    return Origins(banks, offsets_of([bank.features.count for bank in banks]), *once(job, [], "repeats", find_repeats))
 
 
 def differ(first: Array, second: Array) -> Array:
@@ -68,6 +72,10 @@ def differ(first: Array, second: Array) -> Array:
 
 def compare_duplicates(job: Job[Any], origins: Origins) -> int:
     """How many skipped rows differ from the row that stays, by rounding alone. Any other difference is refused."""
+    return once(job, [], "duplicates", lambda: _inexact_duplicates(job, origins))
+
+
+def _inexact_duplicates(job: Job[Any], origins: Origins) -> int:
     repeats, firsts, blocks = origins.repeats, origins.firsts, origins.banks[0].features.blocks
     unequal = flagged(job, lambda at: differ(origins.take(repeats[at]), origins.take(firsts[at])), blocks(len(repeats)))
     manifests = [bank.manifest for bank in origins.banks]
@@ -91,28 +99,51 @@ def compare_duplicates(job: Job[Any], origins: Origins) -> int:
     return len(unequal)
 
 
-def spot_check(origins: Origins, features: RowFile, seed: int) -> tuple[int, int]:
-    """How many seeded rows were read back from the disk, and how many of them differ from their source."""
-    bounds = np.unique(np.arange(SPOT_ROWS + 1) * features.count // SPOT_ROWS)  # one from each stretch
-    rows = bounds[:-1] + (scrambled(bounds[:-1], seed) % np.diff(bounds).astype(np.uint64)).astype(np.int64)
-    found = features.take_from_disk(rows)
-    return len(rows), int(np.count_nonzero(differ(found, origins.take(np.flatnonzero(origins.keep)[rows]))))
+def hashed_blocks(origins: Origins, hashes: dict[int, bytes]) -> Iterator[Array]:
+    """The rows to copy. The hash of each block, as its source gave it, goes into `hashes` under its first row."""
+    numbers = np.flatnonzero(origins.keep)
+    for block in origins.banks[0].features.blocks(len(numbers)):
+        rows = origins.take(numbers[block])
+        hashes[block.start] = xxh3_128_digest(rows.data)
+        yield rows
 
 
-def read_back(job: Job[Any], origins: Origins, features: RowFile) -> tuple[Array, Array]:
-    """Every row, from the disk: those that differ from their source, and those that are unusable."""
+@dataclass(frozen=True)
+class ReadBack:
+    """What the disk gave for the merged rows."""
 
-    def compare() -> tuple[Array, Array]:
+    wrong: Array  # the rows that differ from their source
+    unusable: Array
+    spots: int  # how many seeded rows were compared with a new read of their source, whatever the hashes said
+    wrong_spots: int
+
+
+def read_back(job: Job[Any], origins: Origins, features: RowFile, hashes: dict[int, bytes]) -> ReadBack:
+    """A block's source is read again, unless `hashes` from `hashed_blocks` shows that the two are equal."""
+
+    def compare() -> ReadBack:
         numbers, zero = np.flatnonzero(origins.keep), np.zeros(features.count, bool)
+        spots = _spots(features.count, job.seed)
+        spotted = np.empty(len(spots), features.row)
 
         def judge(block: slice) -> Array:
-            rows = features.read_from_disk(block)
-            zero[block] = unusable(rows)
+            rows, own = features.read_from_disk(block), slice(*spots.searchsorted([block.start, block.stop]))
+            zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
+            if hashes and hashes[block.start] == xxh3_128_digest(rows.data):
+                return np.zeros(len(rows), bool)
             return differ(rows, origins.take(numbers[block]))
 
-        return flagged(job, judge, features.blocks()), unusable_rows(job, features, lambda: np.flatnonzero(zero))
+        wrong = flagged(job, judge, features.blocks())
+        wrong_spots = int(np.count_nonzero(differ(spotted, origins.take(numbers[spots]))))
+        return ReadBack(wrong, unusable_rows(job, features, lambda: np.flatnonzero(zero)), len(spots), wrong_spots)
 
-    return once(job, [features.path], ("read back", *job.input_hashes.values()), compare)
+    return once(job, [features.path], "read back", compare)
+
+
+def _spots(count: int, seed: int) -> Array:
+    """Seeded rows, one from each stretch."""
+    bounds = union_of(np.arange(SPOT_ROWS + 1) * count // SPOT_ROWS)
+    return bounds[:-1] + (scrambled(bounds[:-1], seed) % np.diff(bounds).astype(np.uint64)).astype(np.int64)
 
 
 @check()
@@ -120,11 +151,12 @@ def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
     """Every row, read back from the disk, is byte-equal to that of the first bank with its text. So is its length."""
     merged, origins = Bank(job, asset), origins_of(job)
     features, numbers = merged.features, np.flatnonzero(origins.keep)
-    if features.count != len(numbers) or not np.array_equal(merged.index.keys, origins.index.keys[numbers]):
+    if features.count != len(numbers) or not np.array_equal(merged.keys, origins.kept_keys):
         raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
-    wrong, _ = read_back(job, origins, features)
     lengths = np.concatenate([bank.lengths for bank in origins.banks])[numbers]
-    if len(wrong := np.union1d(wrong, np.flatnonzero(merged.lengths != lengths))):
+    differs = merged.lengths != lengths
+    differs[read_back(job, origins, features, {}).wrong] = True
+    if len(wrong := np.flatnonzero(differs)):
         source = origins.describe(numbers[wrong[0]])
         raise CheckFailed(f"{len(wrong):,} rows differ from their sources, first row {wrong[0]:,} from {source}.")
     return f"All {features.count:,} rows."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from io import FileIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -54,15 +53,9 @@ class RowFile:
 
     def read_from_disk(self, block: slice) -> Array:
         """Past the system's cache, which would only give back what was handed to it."""
+        count, size = block.stop - block.start, self.row.itemsize
         with open_direct(self.path, "r") as file:
-            return self._from_disk(file, block.start, block.stop - block.start)
-
-    def take_from_disk(self, rows: Array) -> Array:
-        with open_direct(self.path, "r") as file:
-            return np.concatenate([self._from_disk(file, row, 1) for row in rows.tolist()])
-
-    def _from_disk(self, file: FileIO, first: int, count: int) -> Array:
-        data = read_direct(file, self.offset + first * self.row.itemsize, count * self.row.itemsize)
+            data = read_direct(file, self.offset + block.start * size, count * size)
         self._require(count, len(data))
         return np.frombuffer(data.data, self.row)
 

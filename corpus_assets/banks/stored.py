@@ -22,20 +22,20 @@ from corpus_assets.banks.format import (
     read_bank_manifest,
     read_index,
 )
-from corpus_assets.banks.keys import KeyIndex
 from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.text_scan import TextScan, scan_texts
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.digests import Digests
+from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
 
 T = TypeVar("T")
-# What one run has parsed, by the files' sha256: several checks and a merge ask for the same index.
-_parsed: WeakKeyDictionary[Digests, dict[object, Any]] = WeakKeyDictionary()
+Parts = list[tuple[int, int]] | None  # a manifest's `episode_parts`
+# The indexes that one run has parsed, by their sha256: a bank's checks ask for it, and then a merge does.
+_indexes: WeakKeyDictionary[Digests, dict[str, Array]] = WeakKeyDictionary()
 
 
 def manifest_in(folder: Path) -> BankManifest:
@@ -64,29 +64,34 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
             raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
 
 
-def index_in(job: Job[Any], path: Path) -> KeyIndex:
-    def parse() -> KeyIndex:
-        with open(path, "rb") as file:
-            return KeyIndex(read_index(file, path))
-
-    return once(job, [path], "index", parse)
+def keys_in(job: Job[Any], index: Path) -> Array:
+    known, digest = _indexes.setdefault(job.digests, {}), job.digests.of(index)
+    if digest not in known:
+        with open(index, "rb") as file:
+            known[digest] = read_index(file, index)
+    return known[digest]
 
 
 def text_scan_of(job: Job[Any], path: Path) -> TextScan:
     return once(job, [path], "texts", lambda: scan_texts(job, path))
 
 
-def scans_of(job: Job[Any], folder: Path, parts: list[tuple[int, int]] | None) -> list[tuple[Scan, Scan]]:
-    paths = [folder / name for name in EPISODE_FILES]
-    return once(job, paths, (folder, str(parts)), lambda: scan_episodes(job, folder, parts))
+def scans_of(job: Job[Any], folder: Path, parts: Parts) -> list[tuple[Scan, Scan]]:
+    return once(job, [folder / name for name in EPISODE_FILES], "episodes", lambda: scan_episodes(job, folder, parts))
 
 
-def once(job: Job[Any], paths: list[Path], purpose: object, parse: Callable[[], T]) -> T:
-    """What `parse` gives, unless this run has already done that for files with the same bytes."""
-    known, key = _parsed.setdefault(job.digests, {}), (purpose, *job.digests.of_all(paths))
-    if key not in known:
-        known[key] = parse()
-    result: T = known[key]
+def texts_without_rows(job: Job[Any], texts: Path, folder: Path, parts: Parts) -> list[tuple[Scan, Array]]:
+    """Each scan of the episodes in `folder` that has texts which the file `texts` lacks, with their fingerprints."""
+    paths = [texts, *(folder / name for name in EPISODE_FILES)]
+    return once(job, paths, "lacking", lambda: text_scan_of(job, texts).lacking(scans_of(job, folder, parts)))
+
+
+def once(job: Job[Any], paths: list[Path], purpose: str, find: Callable[[], T]) -> T:
+    """What `find` gives, unless this job's build or an earlier one of its checks has found that in these very files."""
+    key = (purpose, *map(stamp, paths))
+    if key not in job.memo:
+        job.memo[key] = find()
+    result: T = job.memo[key]
     return result
 
 
@@ -102,8 +107,9 @@ class Bank:
         self.texts = self.folder / self.manifest.texts
 
     @property
-    def index(self) -> KeyIndex:
-        return index_in(self._job, self.folder / self.manifest.index)
+    def keys(self) -> Array:
+        """As its index gives them, in row order."""
+        return keys_in(self._job, self.folder / self.manifest.index)
 
     @property
     def text_scan(self) -> TextScan:

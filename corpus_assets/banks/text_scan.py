@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from corpus_assets.banks.episodes import Scan
 from corpus_assets.banks.format import read_text_lines
-from corpus_assets.banks.keys import KeyIndex, fingerprints_of, joined, keys_of
+from corpus_assets.banks.keys import KeyIndex, fingerprints_from, joined, keys_from, spellings_of
 from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
-from corpus_assets.core.stage import Job
+
+if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
+    from corpus_assets.core.stage import Job
 
 
 @dataclass(frozen=True)
@@ -43,4 +45,5 @@ def _text_keys(piece: Lines) -> Keyed:
             except ValueError:
                 raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
         raise
-    return len(texts), [keys_of(texts), fingerprints_of(texts)]
+    spellings = spellings_of(texts)
+    return len(texts), [keys_from(spellings), fingerprints_from(spellings)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -119,10 +119,12 @@ class Engine:
 
     def prepare(self, names: list[str]) -> None:
         """Hash the outside files, and start the workers if there is much to read. It only saves time later."""
-        for name in names:
-            job = self.job(name)
-            if job.settings.reads_files:
-                stage_of(job.settings).outside(job)
+        jobs = [self.job(name) for name in names if self.recipe.assets[name].reads_files]
+        # Side by side, as one file's hash takes one core however large it is. On a cluster, one entry at a time.
+        with ThreadPoolExecutor(1 if self.workers.scheduler else local_cores()) as threads:
+            pending = {threads.submit(stage_of(job.settings).outside, job) for job in jobs}
+            while pending:
+                pending = wait(pending, timeout=0.1).not_done
                 if self.digests.bytes_read > INLINE_COST:
                     self.workers.warm()
 
