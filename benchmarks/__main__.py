@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import tempfile
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +20,7 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, default=CORPUS, help="made there if it does not exist")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
+    compileall.compile_dir(HERE.parent / "corpus_assets", quiet=1)  # as pip does, and has done for the peers
     corpus = corpus_at(options.corpus)
     print("| job | ours | peer | result | target | met |\n|---|---|---|---|---|---|")
     for name in options.names or known:

@@ -13,7 +13,7 @@ from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_coun
 from corpus_assets.banks.keys import KeyIndex, joined
 from corpus_assets.banks.lines import pieces_of
 from corpus_assets.banks.row_file import RowFile
-from corpus_assets.banks.stored import Bank, once, texts_without_rows
+from corpus_assets.banks.stored import Bank, once, repeats_in, texts_without_rows
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -54,9 +54,9 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
     """Each line of texts.jsonl hashes to the key that the index gives its row, and no key has two rows."""
     bank = Bank(job, asset)
     with ThreadPoolExecutor(1) as meanwhile:
-        parsed = meanwhile.submit(lambda: (bank.keys, KeyIndex(bank.keys).repeats()))
+        parsed = meanwhile.submit(repeats_in, job, bank.index)
         found = bank.text_scan.keys
-    keys, (repeats, firsts) = parsed.result()
+    (repeats, firsts), keys = parsed.result(), bank.keys
     if len(found) != len(keys):
         raise CheckFailed(f"There are {len(found):,} texts for {len(keys):,} keys.")
     if len(wrong := np.flatnonzero(found != keys)):

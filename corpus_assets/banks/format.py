@@ -5,6 +5,7 @@ from __future__ import annotations
 import binascii
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -28,6 +29,8 @@ BOM = b"\xef\xbb\xbf"
 BLOCK_BYTES = 1 << 18  # its working arrays stay in the processor's cache
 # The shape of a batch changes rounding, so two encodings of one text agree only this closely.
 LEAST_COSINE = {"float32": 0.9999, "bfloat16": 0.999}
+_ENTRY = re.compile(rb'{[ \t\r\n]*"(?P<key>[0-9a-f]{40})": ?(?P<number>[0-9]{1,18}),')
+_NO_KEY = "a key is not a SHA-1 in lower-case hex"
 
 
 class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -158,24 +161,35 @@ def read_index(file: BinaryIO, place: Path) -> Array:
 
 
 def _index_entries(text: bytes) -> tuple[Array, Array]:
-    """The keys are lifted out and the rest is parsed as a list, which spares making a dict."""
-    raw = np.frombuffer(text.strip(), np.uint8).copy()
-    if raw[:1].tobytes() + raw[-1:].tobytes() != b"{}":
-        raise ValueError("it does not start with { and end with }")
-    quotes, colons, commas = (np.flatnonzero(raw == mark) for mark in b'":,')
-    opening, closing = quotes[::2], quotes[1::2]
-    if not np.array_equal(opening + 41, closing):
-        raise ValueError("a key is not a SHA-1 in lower-case hex")
-    quoted = np.ndarray(max(0, len(raw) - 41), "V42", raw, strides=1)
-    spelled = quoted[opening].view(np.uint8).reshape(-1, 42)[:, 1:-1].tobytes()
-    if spelled != spelled.lower():
-        raise ValueError("a key is not a SHA-1 in lower-case hex")
-    quoted[opening], raw[colons], raw[0], raw[-1] = np.void(b"0".ljust(42)), ord(","), ord("["), ord("]")
-    values, ends = msgspec.json.decode(raw.data, type=list[int]), np.append(commas, len(raw))[: len(closing)]
-    counted = len(values) == 2 * len(closing) == 2 * len(colons)
-    if not counted or np.any(np.diff(np.column_stack([closing, colons, ends]).ravel()) < 0):
-        raise ValueError("keys, colons and commas do not alternate")
-    return np.frombuffer(binascii.unhexlify(spelled), KEY), np.array(values[1::2], np.int64)
+    spelled, rows = _entries_of_one_width(text) or _entries_of_any_width(text)
+    if not np.all(np.frombuffer(spelled, np.uint8) & 0x20):  # the bit that digits and small letters share
+        raise ValueError(_NO_KEY)
+    return np.frombuffer(binascii.unhexlify(spelled), KEY), rows
+
+
+def _entries_of_one_width(text: bytes) -> tuple[bytes, Array] | None:
+    """An index in row order has them nearly everywhere. They are read as a matrix, which spares making a dict."""
+    first = _ENTRY.match(text)
+    if not first or not text.endswith(b"}") or (len(text) - 1) % (first.end() - 1):
+        return None
+    entries = np.frombuffer(text, np.uint8, offset=1).reshape(-1, first.end() - 1)
+    key, number = (slice(first.start(group) - 1, first.end(group) - 1) for group in ("key", "number"))
+    marks = np.delete(np.arange(entries.shape[1]), np.r_[key, number])
+    digits = entries[:, number] - ord("0")
+    found = entries[:, marks]
+    found[-1, -1] = ord(",")  # for the brace
+    if np.any(found != found[0]) or digits.max() > 9 or not digits[:, 0].all():
+        return None
+    return entries[:, key].tobytes(), digits @ 10 ** np.arange(digits.shape[1])[::-1]
+
+
+def _entries_of_any_width(text: bytes) -> tuple[bytes, Array]:
+    entries = msgspec.json.decode(text, type=dict[str, int])
+    if set(map(len, entries)) - {40}:
+        raise ValueError(_NO_KEY)
+    if text.count(b":") > len(entries):
+        raise ValueError("a key stands twice, or holds a colon")
+    return "".join(entries).encode(), np.array(list(entries.values()), np.int64)
 
 
 def text_lines(texts: Sequence[str]) -> bytes:

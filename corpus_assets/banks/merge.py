@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
 from pathlib import Path
-from threading import Event
 from typing import Any
 
 import numpy as np
@@ -24,9 +22,17 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
-from corpus_assets.banks.merge_checks import Origins, ReadBack, compare_duplicates, hashed_blocks, origins_of, read_back
+from corpus_assets.banks.merge_checks import Origins, compare_duplicates, hashed_blocks, origins_of, read_back
 from corpus_assets.banks.settings import MergedBank
-from corpus_assets.banks.stored import Bank, feature_file, keys_in, scans_of, texts_without_rows, write_hashed
+from corpus_assets.banks.stored import (
+    Bank,
+    feature_file,
+    repeats_in,
+    scans_of,
+    texts_without_rows,
+    write_cached,
+    write_hashed,
+)
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
@@ -43,16 +49,17 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
-    background, ended = ThreadPoolExecutor(1), Event()
-    try:  # the rows wait for their hash and the disk, which leaves a core for all else
-        copied = background.submit(_copy_rows, job, folder / FEATURES, origins, ended)
-        hashes, parts = _write_small_files(job, folder, origins)
-        homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
-        episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
-        found = copied.result()
-    finally:  # after an error or an interrupt, the writer stops at this and the reader when the folder goes
-        ended.set()
-        background.shutdown(wait=False)
+    block_hashes: dict[int, bytes] = {}
+    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
+        small_files = background.submit(_write_small_files, job, folder, origins)
+        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, block_hashes))
+    hashes, parts = small_files.result()
+    reader = ThreadPoolExecutor(1)
+    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES), block_hashes)
+    reader.shutdown(wait=False)  # an interrupt does not wait for it: it stops when the folder is removed
+    homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
+    episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
+    found = reading.result()
     faults = {
         "spot_check_mismatches": found.wrong_spots,
         "zero_rows": len(found.unusable),
@@ -93,12 +100,6 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
-def _copy_rows(job: Job[MergedBank], path: Path, origins: Origins, ended: Event) -> ReadBack:
-    hashes: dict[int, bytes] = {}
-    write_hashed(job, path, takewhile(lambda _: not ended.is_set(), _feature_blocks(job, origins, hashes)))
-    return read_back(job, origins, feature_file(path), hashes)
-
-
 def _feature_blocks(job: Job[MergedBank], origins: Origins, hashes: dict[int, bytes]) -> Iterator[bytes | Array]:
     done, total = 0, int(np.count_nonzero(origins.keep))
     yield features_header(total, origins.banks[0].manifest.hidden_size)
@@ -111,10 +112,10 @@ def _feature_blocks(job: Job[MergedBank], origins: Origins, hashes: dict[int, by
 def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:
     """The hashes of the two episode files, and the sizes of their parts."""
     kept = origins.kept_by_bank()
-    write_hashed(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
-    write_hashed(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
-    write_hashed(job, folder / INDEX, index_blocks(origins.kept_keys))
-    keys_in(job, folder / INDEX)  # the checks will find it parsed
+    write_cached(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
+    write_cached(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
+    write_cached(job, folder / INDEX, index_blocks(origins.kept_keys))
+    repeats_in(job, folder / INDEX)  # while a core is free; the checks will find it done
     train, evaluation = (_write_episodes(job, folder / name, origins.banks) for name in EPISODE_FILES)
     return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
 
@@ -133,7 +134,7 @@ def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> 
                     sizes[-1] += len(block)
                     yield block
 
-    return write_hashed(job, path, blocks()), sizes
+    return write_cached(job, path, blocks()), sizes
 
 
 def _as_source(bank: Bank) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,7 @@ from corpus_assets.banks.format import (
     read_bank_manifest,
     read_index,
 )
+from corpus_assets.banks.keys import KeyIndex
 from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.text_scan import TextScan, scan_texts
@@ -56,6 +58,18 @@ def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> 
     return sha256
 
 
+def write_cached(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> str:
+    """The same through the system's cache, for a file that is about to be parsed."""
+    digest = hashlib.sha256()
+    with open(path, "wb") as file:
+        for block in blocks:
+            data = block if isinstance(block, bytes) else block.data
+            digest.update(data)
+            file.write(data)
+    job.hashed(path, digest.hexdigest())
+    return digest.hexdigest()
+
+
 def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None:
     """These outside files still are those that the asset was built from."""
     for name in names:
@@ -70,6 +84,11 @@ def keys_in(job: Job[Any], index: Path) -> Array:
         with open(index, "rb") as file:
             known[digest] = read_index(file, index)
     return known[digest]
+
+
+def repeats_in(job: Job[Any], index: Path) -> tuple[Array, Array]:
+    """The rows whose key an earlier row has, and that earlier row."""
+    return once(job, [index], "repeats", lambda: KeyIndex(keys_in(job, index)).repeats())
 
 
 def text_scan_of(job: Job[Any], path: Path) -> TextScan:
@@ -104,12 +123,12 @@ class Bank:
         self.folder = job.recipe.resolve(self.path) if self.imported else asset.folder
         self.manifest = manifest_in(self.folder)
         self.features = feature_file(self.folder / self.manifest.bank)
-        self.texts = self.folder / self.manifest.texts
+        self.texts, self.index = self.folder / self.manifest.texts, self.folder / self.manifest.index
 
     @property
     def keys(self) -> Array:
         """As its index gives them, in row order."""
-        return keys_in(self._job, self.folder / self.manifest.index)
+        return keys_in(self._job, self.index)
 
     @property
     def text_scan(self) -> TextScan:
