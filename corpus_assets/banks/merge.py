@@ -22,7 +22,7 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
-from corpus_assets.banks.merge_checks import Origins, compare_duplicates, hashed_blocks, origins_of, read_back
+from corpus_assets.banks.merge_checks import Origins, compare_duplicates, origins_of, read_back
 from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import (
     Bank,
@@ -49,13 +49,12 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
-    block_hashes: dict[int, bytes] = {}
     with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
         small_files = background.submit(_write_small_files, job, folder, origins)
-        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins, block_hashes))
+        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
     hashes, parts = small_files.result()
     reader = ThreadPoolExecutor(1)
-    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES), block_hashes)
+    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES))
     reader.shutdown(wait=False)  # an interrupt does not wait for it: it stops when the folder is removed
     homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
     episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
@@ -100,13 +99,12 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
-def _feature_blocks(job: Job[MergedBank], origins: Origins, hashes: dict[int, bytes]) -> Iterator[bytes | Array]:
-    done, total = 0, int(np.count_nonzero(origins.keep))
-    yield features_header(total, origins.banks[0].manifest.hidden_size)
-    for rows in hashed_blocks(origins, hashes):
-        job.observer.progress("copying rows", done, total)
-        done += len(rows)
-        yield rows
+def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | Array]:
+    numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
+    yield features_header(len(numbers), first.manifest.hidden_size)
+    for block in first.features.blocks(len(numbers)):
+        job.observer.progress("copying rows", block.start, len(numbers))
+        yield origins.take(numbers[block])
 
 
 def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:

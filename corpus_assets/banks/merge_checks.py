@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_128_digest
 
 from corpus_assets.banks.checks import EVERY_BANK, flagged, unusable_rows
 from corpus_assets.banks.format import BANK_MANIFEST, LEAST_COSINE, cosines, unusable
@@ -99,27 +98,18 @@ def _inexact_duplicates(job: Job[Any], origins: Origins) -> int:
     return len(unequal)
 
 
-def hashed_blocks(origins: Origins, hashes: dict[int, bytes]) -> Iterator[Array]:
-    """The rows to copy. The hash of each block, as its source gave it, goes into `hashes` under its first row."""
-    numbers = np.flatnonzero(origins.keep)
-    for block in origins.banks[0].features.blocks(len(numbers)):
-        rows = origins.take(numbers[block])
-        hashes[block.start] = xxh3_128_digest(rows.data)
-        yield rows
-
-
 @dataclass(frozen=True)
 class ReadBack:
     """What the disk gave for the merged rows."""
 
     wrong: Array  # the rows that differ from their source
     unusable: Array
-    spots: int  # how many seeded rows were compared with a new read of their source, whatever the hashes said
+    spots: int  # how many seeded rows were also looked up in their source one by one
     wrong_spots: int
 
 
-def read_back(job: Job[Any], origins: Origins, features: RowFile, hashes: dict[int, bytes]) -> ReadBack:
-    """A block's source is read again, unless `hashes` from `hashed_blocks` shows that the two are equal."""
+def read_back(job: Job[Any], origins: Origins, features: RowFile) -> ReadBack:
+    """Every row, from the disk, beside a new read of its source."""
 
     def compare() -> ReadBack:
         numbers, zero = np.flatnonzero(origins.keep), np.zeros(features.count, bool)
@@ -129,8 +119,6 @@ def read_back(job: Job[Any], origins: Origins, features: RowFile, hashes: dict[i
         def judge(block: slice) -> Array:
             rows, own = features.read_from_disk(block), slice(*spots.searchsorted([block.start, block.stop]))
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
-            if hashes and hashes[block.start] == xxh3_128_digest(rows.data):
-                return np.zeros(len(rows), bool)
             return differ(rows, origins.take(numbers[block]))
 
         wrong = flagged(job, judge, features.blocks())
@@ -155,7 +143,7 @@ def rows_equal_sources(job: Job[MergedBank], asset: Asset) -> str:
         raise CheckFailed("The bank does not hold its sources' texts, each once and in order.")
     lengths = np.concatenate([bank.lengths for bank in origins.banks])[numbers]
     differs = merged.lengths != lengths
-    differs[read_back(job, origins, features, {}).wrong] = True
+    differs[read_back(job, origins, features).wrong] = True
     if len(wrong := np.flatnonzero(differs)):
         source = origins.describe(numbers[wrong[0]])
         raise CheckFailed(f"{len(wrong):,} rows differ from their sources, first row {wrong[0]:,} from {source}.")

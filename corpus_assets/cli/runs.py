@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from corpus_assets.cli.terminal import Terminal, print_outcomes
 from corpus_assets.core.engine import Engine, Outcome, stage_of
@@ -54,7 +54,9 @@ def _blocked(engine: Engine, name: str) -> Outcome:
 
 def run_status(recipe: Recipe, *, as_json: bool) -> None:
     with Terminal() as terminal:
-        outcomes = Engine(recipe, terminal).status(list(recipe.assets))
+        engine = Engine(recipe, terminal)
+        with closing(engine.digests):
+            outcomes = engine.status(list(recipe.assets))
     print_outcomes(outcomes, as_json=as_json)
 
 

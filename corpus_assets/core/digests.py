@@ -6,8 +6,10 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from threading import Event, Lock
 
 import msgspec
 
@@ -28,11 +30,13 @@ def _stamp_of(path: str | Path, stat: os.stat_result) -> str:
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}:{os.path.basename(path)}"
 
 
-def sha256_of(path: str | Path) -> str:
+def sha256_of(path: str | Path, closed: Event | None = None) -> str:
     # Large reads, since a thread waits for the GIL after each while another is importing.
     digest, buffer = hashlib.sha256(), memoryview(bytearray(min(os.path.getsize(path) + 1, 8 << 20)))
     with open(path, "rb", buffering=0) as file:
         while size := file.readinto(buffer):
+            if closed and closed.is_set():
+                raise CancelledError
             digest.update(buffer[:size])
     return digest.hexdigest()
 
@@ -43,11 +47,11 @@ def _has_settled(stat: os.stat_result) -> bool:
     return time.time_ns() - stat.st_ctime_ns > tick
 
 
-def _stamp_and_hash(path: str | Path) -> tuple[str | None, str]:
+def _stamp_and_hash(path: str | Path, closed: Event | None = None) -> tuple[str | None, str]:
     """The hash, and the stamp under which it may be remembered, if any."""
     before = os.stat(path)
     key, settled = _stamp_of(path, before), _has_settled(before)
-    digest = sha256_of(path)
+    digest = sha256_of(path, closed)
     if stamp(path) != key:
         raise InputChanged(f"{path} changed while it was being read. Build again once it is complete.")
     return key if settled else None, digest
@@ -57,7 +61,9 @@ class Digests:
     def __init__(self, memo: Path | None, threads: int) -> None:
         """With no `memo` file, every file is read."""
         self._memo = memo
-        self._threads = threads
+        self._threads = ThreadPoolExecutor(threads)
+        self._reading: dict[str | Path, Future[tuple[str | None, str]]] = {}  # two entries may ask for one file
+        self._starting, self._closed = Lock(), Event()
         self._saved = self._load()
         self._used: dict[str, str] = {}
         self.bytes_read = 0
@@ -98,13 +104,22 @@ class Digests:
         self.bytes_read += sum(sizes)
         if self.workers and self.workers.scheduler and sum(sizes) > CLUSTER_WORTHY_BYTES:
             return self.workers.map(_stamp_and_hash, paths, label="hashing", costs=[size // 10 for size in sizes])
-        threads = ThreadPoolExecutor(self._threads)
+        large = [path for path, size in zip(paths, sizes, strict=True) if size > THREAD_WORTHY_BYTES]
+        read, futures = partial(_stamp_and_hash, closed=self._closed), {}
         try:
-            large = (path for path, size in zip(paths, sizes, strict=True) if size > THREAD_WORTHY_BYTES)
-            futures = {path: threads.submit(_stamp_and_hash, path) for path in large}
-            return [futures[path].result() if path in futures else _stamp_and_hash(path) for path in paths]
+            with self._starting:
+                for path in large:
+                    future = self._reading.get(path) or self._threads.submit(read, path)
+                    futures[path] = self._reading[path] = future
+            return [futures[path].result() if path in futures else read(path) for path in paths]
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            for path, future in futures.items():
+                future.cancel()
+                self._reading.pop(path, None)
+
+    def close(self) -> None:
+        """End all reading, in every thread. An interrupted process would otherwise wait for it before it exits."""
+        self._closed.set()
 
     def save(self, *, only_used: bool = False) -> None:
         known = self._used.copy() if only_used else self._saved | self._used

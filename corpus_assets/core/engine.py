@@ -72,7 +72,8 @@ class Engine:
     def __enter__(self) -> Engine:
         waiting = f"Waiting for another run that is using {self.store.output}."
         self._cleanup.enter_context(self.store.locked(lambda: self.observer.note(waiting)))
-        self._cleanup.callback(self.workers.close)
+        for opened in (self.workers, self.digests, self._rereading):
+            self._cleanup.callback(opened.close)
         self.digests.workers = self._rereading.workers = self.workers
         return self
 
@@ -123,10 +124,10 @@ class Engine:
         # Side by side, as one file's hash takes one core however large it is. On a cluster, one entry at a time.
         with ThreadPoolExecutor(1 if self.workers.scheduler else local_cores()) as threads:
             pending = {threads.submit(stage_of(job.settings).outside, job) for job in jobs}
-            while pending:
+            while pending and self.digests.bytes_read <= INLINE_COST:
                 pending = wait(pending, timeout=0.1).not_done
-                if self.digests.bytes_read > INLINE_COST:
-                    self.workers.warm()
+            if self.digests.bytes_read > INLINE_COST:
+                self.workers.warm()
 
     def _begin(self, name: str) -> Outcome:
         self.observer.begin(name)

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from corpus_assets.banks import lines, row_file
+from corpus_assets.banks import lines, row_file, text_scan
 from corpus_assets_tests.banks.samples import edit_json, episodes, key, record_episodes, set_row, write_foreign
 from corpus_assets_tests.project import documents
 
@@ -15,6 +15,7 @@ TEXTS = documents(12, words=5)
 @pytest.fixture
 def folder(project, monkeypatch):
     monkeypatch.setattr(lines, "PIECE_BYTES", 150)
+    monkeypatch.setattr(lines, "BATCH_BYTES", 60)
     monkeypatch.setattr(row_file, "BLOCK_BYTES", 50)
     project.recipe(old=write_foreign(project, "old", TEXTS))
     return project.root / "old"
@@ -62,6 +63,20 @@ def test_damage_fails_its_check(project, folder, damage, check, message):
     damage(folder)
     assert message in failures(project)[check]
     assert not (project.output / "old").exists()
+
+
+def test_an_edit_during_the_scan_leaves_no_wrong_keys_in_the_cache(project, folder, monkeypatch):
+    texts, parse = (folder / "texts.jsonl").read_bytes(), text_scan._text_keys
+
+    def edit_and_parse(piece):
+        piece.path.write_bytes(texts.replace(b'"0.0 ', b'"0.! '))
+        return parse(piece)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(text_scan, "_text_keys", edit_and_parse)
+        assert "changed while it was being read" in project.error()
+    (folder / "texts.jsonl").write_bytes(texts)
+    assert failures(project) == {}
 
 
 @pytest.mark.parametrize(

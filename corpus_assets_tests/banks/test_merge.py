@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from corpus_assets.banks import lines, merge, row_file
+from corpus_assets.banks import lines, merge, merge_checks, row_file
 from corpus_assets.core import direct
 from corpus_assets_tests.banks.samples import (
     edit_json,
@@ -28,6 +28,7 @@ OURS = {"encoder_fingerprint": "f" * 40, "precision": "float32"}
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(lines, "PIECE_BYTES", 300)
+    monkeypatch.setattr(lines, "BATCH_BYTES", 100)
     monkeypatch.setattr(row_file, "BLOCK_BYTES", 100)
 
 
@@ -190,6 +191,26 @@ def test_a_wrong_copy_is_never_published(project, monkeypatch):
     )
     assert all(check in project.error() for check in ("rows_equal_sources", "spot_checks_passed"))
     assert not (project.output / "both").exists()
+
+
+def test_a_row_that_the_disk_gives_back_wrong_is_never_published(project, monkeypatch):
+    two_banks(project)
+    write = merge.write_hashed
+
+    def write_badly(job, path, blocks):
+        write(job, path, blocks)
+        set_row(path.parent, (31, 2), 0.5)
+
+    monkeypatch.setattr(merge, "write_hashed", write_badly)
+    monkeypatch.setattr(merge_checks, "SPOT_ROWS", 1)
+    assert "first row 31 from b row 8" in project.error()
+    assert not (project.output / "both").exists()
+
+
+def test_a_line_lost_in_the_copy_is_never_published(project, monkeypatch):
+    two_banks(project)
+    monkeypatch.setattr(merge, "kept_lines", lambda path, keep: lines.kept_lines(path, np.roll(keep, 1)))
+    assert all(check in project.error() for check in ("texts_hash_to_keys", "episode_texts_have_rows", "spot_checks"))
 
 
 def test_a_changed_import_leaves_the_merge_stale_and_whole(project):

@@ -1,8 +1,10 @@
 import json
 import pickle
+import re
 import subprocess
 import sys
 from io import BytesIO
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,8 @@ from corpus_assets_tests.banks.samples import edit_json, key, set_row, vector, w
 
 TEXTS = ["one", "two", "three", "four", "a\ud83db"]
 # Few heads and few tails, with zero bytes, which NumPy's strings treat as padding.
-KEYS = st.lists(st.builds(lambda a, b: bytes([a] * 8 + [b] * 12), st.integers(0, 3), st.integers(0, 3)))
+KEYS = st.lists(st.builds(lambda a, b, c: bytes([a] * 7 + [b * 5] + [c] * 12), *[st.integers(0, 3)] * 3))
+HALVES = st.sampled_from([0.0, -0.0, 6e-8, 1.0, -1.0, 65504.0, -65504.0, np.inf, -np.inf, np.nan, -np.nan])
 
 
 @pytest.fixture
@@ -96,8 +99,32 @@ def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
         patch.setattr(layout, "BLOCK_BYTES", block)
         written = b"".join(layout.index_blocks(keys_of(texts)))
         assert json.loads(written) == {key(text): row for row, text in enumerate(texts)}
-        for data in (written, json.dumps(json.loads(written), indent=indent, sort_keys=True).encode()):
+        for data in (written, *(json.dumps(json.loads(written), indent=indent, sort_keys=s).encode() for s in (0, 1))):
             assert np.array_equal(layout.read_index(BytesIO(data), Path("index.json")), keys_of(texts))
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+def test_an_index_with_any_one_byte_changed_is_read_as_json_reads_it(separators, monkeypatch):
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 150)
+    whole = json.dumps({key(str(row)): row for row in range(17)}, separators=separators).encode()
+    for at, byte in product(range(len(whole) - 330, len(whole)), b' ",:}01aA-.'):
+        data = whole[:at] + bytes([byte]) + whole[at + 1 :]
+        try:
+            index = json.loads(data)
+            sound = all(re.fullmatch("[0-9a-f]{40}", each) for each in index) and sorted(index.values()) == [*range(17)]
+        except ValueError:
+            sound = False
+        if sound:
+            assert layout.read_index(BytesIO(data), Path("i")).tobytes().hex() == "".join(sorted(index, key=index.get))
+        else:
+            with pytest.raises(CorpusError):
+                layout.read_index(BytesIO(data), Path("i"))
+
+
+@given(st.lists(st.tuples(HALVES, HALVES), max_size=3))
+def test_unusable_rows_are_those_of_plain_arithmetic(values):
+    rows = np.array(values, layout.HALF).reshape(-1, 2)
+    assert np.array_equal(layout.unusable(rows), ~np.isfinite(rows).all(axis=1) | ~rows.any(axis=1))
 
 
 @pytest.mark.parametrize(
@@ -113,6 +140,7 @@ def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
         '{"A":: 0}',
         '{"A", 0: "B": 1}',
         '{"U": 0}',
+        '{"A": 0, "A": 0}',
         '{"a": 0}',
         "{",
     ],

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from filelock import FileLock
 
@@ -160,6 +162,25 @@ def test_a_signal_while_waiting_for_another_run(project, number):
         process.send_signal(number)
         assert process.communicate()[1] == "Stopped. Finished work is kept.\n"
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("command", ["build", "status"])
+def test_ctrl_c_does_not_wait_for_the_inputs_to_be_hashed(project, command):
+    paths = [project.write(f"{name}.jsonl", "") for name in "abc"]
+    for path in paths:
+        os.truncate(path, 500 << 30)  # a hole, which takes no disk and minutes to hash
+    project.recipe(ab={"kind": "source", "files": ["a.jsonl", "b.jsonl"]}, c={"kind": "source", "files": "c.jsonl"})
+    process = psutil.Popen([*COMMAND, command, project.path], stderr=subprocess.PIPE, text=True)
+    try:
+        while not any(file.path.endswith(".jsonl") for file in process.open_files()):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=30)[1] == "Stopped. Finished work is kept.\n"
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+        for path in paths:
+            path.unlink()
 
 
 @pytest.mark.slow

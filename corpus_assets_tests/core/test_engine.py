@@ -1,11 +1,13 @@
 import json
 import subprocess
 import threading
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from corpus_assets.core import digests, store
+from corpus_assets.core import digests, engine, store
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.shards import assembly
 from corpus_assets_tests.project import documents, shard_project
@@ -22,6 +24,30 @@ def test_the_sha256_is_that_of_a_sha256sum_listing(project):
         printed = subprocess.run(command, shell=True, cwd=project.output / name, capture_output=True, text=True).stdout
         assert printed.split()[0] == outcome.sha256 == project.json(f"{name}/asset.json")["sha256"]
     assert project.json("shards/asset.json")["inputs"] == {name: outcomes[name].sha256 for name in ("web", "bpe")}
+
+
+def test_entries_are_hashed_side_by_side_and_a_shared_file_once(project, monkeypatch):
+    for name in ("a", "b"):
+        project.jsonl(f"{name}.jsonl", documents(3, seed=ord(name)))
+    names = {"a": "a.jsonl", "again": "a.jsonl", "gone": "gone.jsonl", "b": "b.jsonl"}
+    project.recipe(**{name: {"kind": "source", "files": files} for name, files in names.items()})
+    time.sleep(0.05)  # a hash is remembered only once its file has settled
+    both, read, sha256_of = threading.Barrier(2, timeout=30), [], digests.sha256_of
+
+    def meet_and_hash(path, closed):
+        if Path(path).suffix == ".jsonl":
+            read.append(Path(path).name)
+            both.wait()
+            time.sleep(0.2)  # for the second entry to ask
+        return sha256_of(path, closed)
+
+    monkeypatch.setattr(digests, "sha256_of", meet_and_hash)
+    monkeypatch.setattr(digests, "THREAD_WORTHY_BYTES", 0)
+    monkeypatch.setattr(engine, "local_cores", lambda: 3)
+    with project.engine() as opened:
+        opened.prepare(list(names))
+        assert [opened.build(name).status for name in names] == ["built", "built", "failed", "built"]
+    assert sorted(read) == ["a.jsonl", "b.jsonl"]
 
 
 def test_status_says_why_and_writes_nothing(project):
