@@ -114,6 +114,12 @@ def unusable(rows: Array) -> Array:
     return (peaks == 0) | (peaks >= INFINITY)
 
 
+def differ(first: Array, second: Array) -> Array:
+    """Row by row and bit by bit, so 0 is not -0."""
+    word = np.uint64 if first.shape[1] % 4 == 0 else np.uint16
+    return (first.view(word) != second.view(word)).any(axis=1)
+
+
 def cosines(first: Array, second: Array) -> Array:
     """Row by row; 0 where either is unusable."""
     first, second = first.astype(np.float64), second.astype(np.float64)

@@ -19,8 +19,8 @@ import xxhash
 
 from corpus_assets.banks.format import HALF, LENGTH, unusable
 from corpus_assets.banks.keys import KEY, KeyIndex, joined
-from corpus_assets.banks.row_file import RowFile
-from corpus_assets.core.arrays import Array, groups, offsets_of, owners
+from corpus_assets.banks.row_file import RowFile, RowFiles
+from corpus_assets.core.arrays import Array
 from corpus_assets.core.atomic import sync
 
 SYNC_SECONDS = 5  # what a power cut can lose; a killed process loses nothing that it has appended
@@ -94,7 +94,7 @@ class KeptRows:
         for file in files[len(self.files) :]:
             self._take_in(file)
         self._index = KeyIndex(joined(self._keys))
-        self._offsets = offsets_of([file.count for file in self.files])
+        self._rows = RowFiles(self.files)
 
     def _take_in(self, file: RowFile) -> None:
         first = sum(earlier.count for earlier in self.files)
@@ -113,7 +113,5 @@ class KeptRows:
     def take(self, numbers: Array) -> Array:
         """Records with `length` and `vector`; zeros for -1."""
         records = np.zeros(len(numbers), self.files[-1].row)
-        for file, slots in groups(owners(self._offsets, numbers)):
-            if file >= 0:
-                records[slots] = self.files[file].take(numbers[slots] - self._offsets[file])
+        records[numbers >= 0] = self._rows.take(numbers[numbers >= 0])
         return records

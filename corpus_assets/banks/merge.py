@@ -104,7 +104,7 @@ def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | 
     yield features_header(len(numbers), first.manifest.hidden_size)
     for block in first.features.blocks(len(numbers)):
         job.observer.progress("copying rows", block.start, len(numbers))
-        yield origins.take(numbers[block])
+        yield origins.rows.take(numbers[block])
 
 
 def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from corpus_assets.banks.checks import EVERY_BANK, flagged, unusable_rows
-from corpus_assets.banks.format import BANK_MANIFEST, LEAST_COSINE, cosines, unusable
+from corpus_assets.banks.duplicates import READ_COST, compare_pairs
+from corpus_assets.banks.format import BANK_MANIFEST, LEAST_COSINE, differ, unusable
 from corpus_assets.banks.keys import KeyIndex, joined
-from corpus_assets.banks.row_file import RowFile
+from corpus_assets.banks.row_file import RowFile, RowFiles
 from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import Bank, input_banks, once
-from corpus_assets.core.arrays import Array, groups, offsets_of, owners, scrambled, union_of
+from corpus_assets.core.arrays import Array, owners, scrambled, union_of
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
@@ -27,27 +29,18 @@ class Origins:
     """The rows of several banks, numbered through."""
 
     banks: Sequence[Bank]
-    offsets: Array  # the number of each bank's first row
+    rows: RowFiles
     repeats: Array  # the rows whose text an earlier row has
     firsts: Array  # that earlier row
     keep: Array  # a mask of all other rows
     kept_keys: Array
 
-    def take(self, numbers: Array) -> Array:
-        holders = owners(self.offsets, numbers)
-        if holders.min() == holders.max():  # nearly every block, which is then copied once less
-            return self.banks[holders[0]].features.take(numbers - self.offsets[holders[0]])
-        rows = np.empty(len(numbers), self.banks[0].features.row)
-        for _, slots in groups(holders):
-            rows[slots] = self.take(numbers[slots])
-        return rows
-
     def kept_by_bank(self) -> list[tuple[Bank, Array]]:
-        return list(zip(self.banks, np.split(self.keep, self.offsets[1:-1]), strict=True))
+        return list(zip(self.banks, np.split(self.keep, self.rows.offsets[1:-1]), strict=True))
 
     def describe(self, number: int) -> str:
-        bank = int(owners(self.offsets, np.array(number)))
-        return f"{self.banks[bank].name} {self.banks[bank].describe(number - self.offsets[bank])}"
+        bank = int(owners(self.rows.offsets, np.array(number)))
+        return f"{self.banks[bank].name} {self.banks[bank].describe(number - self.rows.offsets[bank])}"
 
 
 def origins_of(job: Job[MergedBank]) -> Origins:
@@ -60,13 +53,7 @@ def origins_of(job: Job[MergedBank]) -> Origins:
         keep[repeats] = False
         return repeats, firsts, keep, keys[keep]
 
-    return Origins(banks, offsets_of([bank.features.count for bank in banks]), *once(job, [], "repeats", find_repeats))
-
-
-def differ(first: Array, second: Array) -> Array:
-    """Row by row and bit by bit, so 0 is not -0."""
-    word = np.uint64 if first.shape[1] % 4 == 0 else np.uint16
-    return (first.view(word) != second.view(word)).any(axis=1)
+    return Origins(banks, RowFiles([bank.features for bank in banks]), *once(job, [], "repeats", find_repeats))
 
 
 def compare_duplicates(job: Job[Any], origins: Origins) -> int:
@@ -75,27 +62,25 @@ def compare_duplicates(job: Job[Any], origins: Origins) -> int:
 
 
 def _inexact_duplicates(job: Job[Any], origins: Origins) -> int:
-    repeats, firsts, blocks = origins.repeats, origins.firsts, origins.banks[0].features.blocks
-    unequal = flagged(job, lambda at: differ(origins.take(repeats[at]), origins.take(firsts[at])), blocks(len(repeats)))
     manifests = [bank.manifest for bank in origins.banks]
     # Banks that record a fingerprint all record the same one, or the merge would have been refused.
     least = np.array([LEAST_COSINE.get(each.precision or "", np.inf) for each in manifests])
     least[[not each.encoder_fingerprint for each in manifests]] = np.inf
-    for block in blocks(len(unequal)):
-        later, earlier = repeats[unequal[block]], firsts[unequal[block]]
-        needed = np.maximum(least[owners(origins.offsets, later)], least[owners(origins.offsets, earlier)])
-        found = cosines(origins.take(later), origins.take(earlier))
-        for at in np.flatnonzero(found < needed):
-            why = (
-                "one bank does not record its encoder"
-                if np.isinf(needed[at])
-                else f"rounding gives {needed[at]} or more"
-            )
+    features, inexact = origins.banks[0].features, 0
+    pairs = [(origins.firsts[block], origins.repeats[block]) for block in features.blocks(len(origins.repeats))]
+    costs = [2 * len(firsts) * (READ_COST + features.row.itemsize // 10) for firsts, _ in pairs]
+    compare = partial(compare_pairs, origins.rows, least)
+    for count, conflict in job.workers.map(compare, pairs, label="comparing duplicates", costs=costs):
+        if conflict:
+            why = f"rounding gives {conflict.needed} or more"
+            why = "one bank does not record its encoder" if np.isinf(conflict.needed) else why
             raise CheckFailed(
-                f"One text has two different rows: {origins.describe(earlier[at])} and {origins.describe(later[at])}. "
-                f"Their cosine is {found[at]:.6f}, and {why}. Encode both with the same model and settings."
+                f"One text has two different rows: {origins.describe(conflict.earlier)} and "
+                f"{origins.describe(conflict.later)}. Their cosine is {conflict.cosine:.6f}, and {why}. "
+                "Encode both with the same model and settings."
             )
-    return len(unequal)
+        inexact += count
+    return inexact
 
 
 @dataclass(frozen=True)
@@ -119,10 +104,10 @@ def read_back(job: Job[Any], origins: Origins, features: RowFile) -> ReadBack:
         def judge(block: slice) -> Array:
             rows, own = features.read_from_disk(block), slice(*spots.searchsorted([block.start, block.stop]))
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
-            return differ(rows, origins.take(numbers[block]))
+            return differ(rows, origins.rows.take(numbers[block]))
 
         wrong = flagged(job, judge, features.blocks())
-        wrong_spots = int(np.count_nonzero(differ(spotted, origins.take(numbers[spots]))))
+        wrong_spots = int(np.count_nonzero(differ(spotted, origins.rows.take(numbers[spots]))))
         return ReadBack(wrong, unusable_rows(job, features, lambda: np.flatnonzero(zero)), len(spots), wrong_spots)
 
     return once(job, [features.path], "read back", compare)

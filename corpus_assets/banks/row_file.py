@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners
 from corpus_assets.core.direct import open_direct, read_direct
 from corpus_assets.core.errors import InputChanged
 
@@ -62,3 +62,20 @@ class RowFile:
     def _require(self, count: int, bytes_read: int) -> None:
         if bytes_read != count * self.row.itemsize:
             raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")
+
+
+class RowFiles:
+    """Several files of one row size, their rows numbered through. It can be sent to workers."""
+
+    def __init__(self, files: Sequence[RowFile]) -> None:
+        self._files = files
+        self.offsets = offsets_of([file.count for file in files])  # the number of each one's first row
+
+    def take(self, numbers: Array) -> Array:
+        holders = owners(self.offsets, numbers)
+        if len(holders) and holders.min() == holders.max():  # nearly every block, which is then copied once less
+            return self._files[holders[0]].take(numbers - self.offsets[holders[0]])
+        rows = np.empty(len(numbers), self._files[0].row)
+        for _, slots in groups(holders):
+            rows[slots] = self.take(numbers[slots])
+        return rows

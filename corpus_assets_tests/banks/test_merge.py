@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from corpus_assets.banks import lines, merge, merge_checks, row_file
-from corpus_assets.core import direct
+from corpus_assets.core import direct, workers
 from corpus_assets_tests.banks.samples import (
     edit_json,
     episodes,
@@ -149,6 +149,16 @@ def test_one_text_with_two_rows(project, a, b, shift, accepted):
         assert rows_by_text(project.output / "both")[A[2]] == vector(A[2]).tobytes()
     else:
         assert all(place in project.error() for place in ("a row 2", "b row 10"))
+
+
+def test_workers_compare_the_duplicates(project, monkeypatch):
+    monkeypatch.setattr(workers, "INLINE_COST", 0)
+    two_banks(project, OURS, OURS)
+    project.write("recipe.yaml", project.path.read_text().replace("workers: 1", "workers: 2"))
+    set_row(project.root / "b", (10, 0), vector(A[2])[0] + 0.005)
+    assert project.build()["both"].stats["duplicate_rows_inexact"] == 1
+    set_row(project.root / "b", 18, 1)
+    assert all(place in project.error() for place in ("a row 20", "b row 18"))
 
 
 def test_group_ids_are_scoped_to_their_bank_through_merges_and_imports(project):
