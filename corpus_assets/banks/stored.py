@@ -96,7 +96,8 @@ def text_scan_of(job: Job[Any], path: Path) -> TextScan:
 
 
 def scans_of(job: Job[Any], folder: Path, parts: Parts) -> list[tuple[Scan, Scan]]:
-    return once(job, [folder / name for name in EPISODE_FILES], "episodes", lambda: scan_episodes(job, folder, parts))
+    paths = [folder / name for name in EPISODE_FILES]
+    return once(job, paths, f"episodes in {parts}", lambda: scan_episodes(job, folder, parts))
 
 
 def texts_without_rows(job: Job[Any], texts: Path, folder: Path, parts: Parts) -> list[tuple[Scan, Array]]:

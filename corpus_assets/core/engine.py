@@ -5,11 +5,12 @@ from __future__ import annotations
 import errno
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
+from threading import Thread
 from typing import Any
 
 from corpus_assets.core.atomic import replacing, sync
@@ -121,13 +122,25 @@ class Engine:
     def prepare(self, names: list[str]) -> None:
         """Hash the outside files, and start the workers if there is much to read. It only saves time later."""
         jobs = [self.job(name) for name in names if self.recipe.assets[name].reads_files]
+        waiting = iter([(stage_of(job.settings).outside, job) for job in jobs])
+
+        def hash_waiting() -> None:
+            for outside, job in waiting:
+                with suppress(Exception):  # the build itself meets the same error, and reports it
+                    outside(job)
+
         # Side by side, as one file's hash takes one core however large it is. On a cluster, one entry at a time.
-        with ThreadPoolExecutor(1 if self.workers.scheduler else local_cores()) as threads:
-            pending = {threads.submit(stage_of(job.settings).outside, job) for job in jobs}
-            while pending and self.digests.bytes_read <= INLINE_COST:
-                pending = wait(pending, timeout=0.1).not_done
-            if self.digests.bytes_read > INLINE_COST:
-                self.workers.warm()
+        count = min(len(jobs), 1 if self.workers.scheduler else local_cores())
+        threads = [Thread(target=hash_waiting, daemon=True) for _ in range(count)]  # an exit would wait for a pool's
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive() and self.digests.bytes_read <= INLINE_COST:
+                thread.join(0.1)
+        if self.digests.bytes_read > INLINE_COST:
+            self.workers.warm()
+        for thread in threads:
+            thread.join()
 
     def _begin(self, name: str) -> Outcome:
         self.observer.begin(name)
