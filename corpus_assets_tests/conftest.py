@@ -1,6 +1,9 @@
+from pkgutil import resolve_name
+
 import pytest
 from hypothesis import settings
 
+from corpus_assets.kinds import KINDS
 from corpus_assets_tests.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -10,6 +13,14 @@ settings.load_profile("seeded")
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def stages_are_imported():
+    """A module first imported while a test has patched a constant would keep that value for all later tests."""
+    for settings_class in KINDS.values():
+        resolve_name(settings_class.stage)
+        resolve_name(settings_class.checks)
 
 
 @pytest.fixture(autouse=True, scope="session")
