@@ -45,8 +45,8 @@ def run(request, report):
 
     def point():
         if state["watching"]:
+            os.write(report, b".")  # first, or another thread could strike at a point that was not reported
             state["points"] += 1
-            os.write(report, b".")
             if request["point"] and state["points"] >= request["point"]:
                 state["watching"] = False
                 strike(request["fault"], root / request["victim"])
