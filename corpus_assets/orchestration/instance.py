@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,8 @@ def materialize(engine: Engine, names: list[str], ready: Callable[[], None]) -> 
 
     What became of each is in `engine.outcomes`.
     """
+    # It logs a traceback for an interrupt that comes while it closes a connection, and then raises it again.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
     selection = dg.AssetSelection.assets(*names, REPORT)
     wanted = replace(engine.recipe, assets={name: engine.recipe.assets[name] for name in names})
     definitions = dg.Definitions(assets_for(wanted, engine), jobs=[dg.define_asset_job(BUILD_JOB, selection)])

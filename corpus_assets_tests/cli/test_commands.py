@@ -164,6 +164,16 @@ def test_a_signal_while_waiting_for_another_run(project, number):
     assert process.returncode == 130
 
 
+def test_ctrl_c_while_the_history_is_closed(project):
+    code = """
+import signal
+from sqlalchemy.engine.default import DefaultDialect
+DefaultDialect.do_close = lambda *_: signal.raise_signal(signal.SIGINT)
+"""
+    result = subprocess.run(patched(code, "build", shard_project(project).path), capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (130, "Stopped. Finished work is kept.\n")
+
+
 @pytest.mark.parametrize("command", ["build", "status"])
 def test_ctrl_c_does_not_wait_for_the_inputs_to_be_hashed(project, command):
     paths = [project.write(f"{name}.jsonl", "") for name in "abc"]
