@@ -204,7 +204,7 @@ def test_ctrl_c_at_any_moment(project):
         time.sleep(step * 0.1)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate()[1]
-        if process.returncode != 130:
+        if process.returncode not in (130, -signal.SIGINT):  # a shell shows both as 130
             break
     assert project.verify("shards").status == "passed"
 
