@@ -2,7 +2,6 @@
 
 import io
 import json
-import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 
 from corpus_assets import __version__
 from corpus_assets.core.errors import CorpusError, RecipeError
+from corpus_assets.core.interrupts import SIGNALS, insistent_interrupts, raise_on
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.process import tune_process
 
@@ -148,20 +148,12 @@ def main() -> None:
     tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a terminal that is not UTF-8
-    interrupts = []
-
-    def interrupt(number: int, _frame: object) -> None:
-        interrupts.append(number)
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
+    raise_on(*SIGNALS)
     try:
-        app(prog_name="corpus-assets")
+        with insistent_interrupts():
+            app(prog_name="corpus-assets")
     except BaseException as error:
-        code = error.code if isinstance(error, SystemExit) else None
-        # An interrupt inside an import can surface as any other error.
-        if code == INTERRUPTED or (interrupts and code is None):
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code == INTERRUPTED):
             typer.echo("Stopped. Finished work is kept.", err=True)
             sys.exit(INTERRUPTED)
         if not isinstance(error, CorpusError | OSError):

@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 from corpus_assets.core.errors import RecipeError
+from corpus_assets.core.interrupts import SIGNALS, raise_on
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.server import Server, serving
@@ -18,8 +19,9 @@ from corpus_assets.recipe import load_recipe
 
 
 def run_ui(recipe: Recipe, port: int) -> None:
+    raise_on(*SIGNALS)  # and only once: here an interrupt is the ordinary end, and a second cuts the stopping short
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
+        raise_on(signal.SIGHUP)
     with serving(recipe, port) as server:
         try:
             _say("Starting Dagster.")

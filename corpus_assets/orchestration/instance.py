@@ -15,6 +15,7 @@ from sqlalchemy.exc import DBAPIError
 
 from corpus_assets.core.engine import Engine
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.interrupts import is_interrupt
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.assets import assets_for
 from corpus_assets.orchestration.home import SETTINGS, instance_home
@@ -66,7 +67,7 @@ def _raise_unless_in_outcomes(engine: Engine, event: dg.DagsterEvent) -> None:
     outcome = engine.outcomes.get((event.step_key or "").removesuffix(STEP_SUFFIX))
     if error is None or (outcome and outcome.error):
         return
-    if "Interrupt" in error.cls_name:
+    if is_interrupt(error.cls_name):
         raise KeyboardInterrupt
     if error.cls_name == "Failure":
         raise CorpusError(event.step_failure_data.user_failure_data.description)  # type: ignore[union-attr]

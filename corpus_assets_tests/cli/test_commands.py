@@ -153,6 +153,30 @@ Engine.build = interrupted
     assert project.build()["web"].status == "reused"
 
 
+MISHAPS = """
+import contextlib, signal, time, weakref
+def in_a_finalizer():
+    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+    time.sleep(60)
+def swallowed():
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    time.sleep(60)
+def as_another_error():
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGINT)
+    raise TypeError
+"""
+
+
+@pytest.mark.parametrize("mishap", ["in_a_finalizer", "swallowed", "as_another_error"])
+@pytest.mark.parametrize("place", ["__enter__", "build"], ids=["before_dagster", "in_a_step"])
+def test_an_interrupt_that_a_library_mislays_stops_the_build(project, place, mishap):
+    command = patched(f"{MISHAPS}Engine.{place} = lambda *_: {mishap}()", "build", shard_project(project).path)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert (result.returncode, result.stderr) == (130, "Stopped. Finished work is kept.\n")
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_while_waiting_for_another_run(project, number):
     shard_project(project).output.mkdir()
