@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,17 @@ from corpus_assets.core.stage import Job, check
 NO_EPISODES = "The bank is of sources, and has no episodes."
 
 
-def flagged(job: Job[Any], judge: Callable[[slice], Array], blocks: Iterable[slice]) -> Array:
-    """The positions where `judge` of their block is true. Reading and NumPy let other threads run."""
-    with ThreadPoolExecutor(min(8, 2 * job.workers.count)) as pool:
-        return np.flatnonzero(np.concatenate([np.empty(0, bool), *pool.map(judge, blocks)]))
+def flagged(job: Job[Any], judge: Callable[[slice], Array], features: RowFile, shown: Event | None = None) -> Array:
+    """The rows where `judge` of their block is true. Given `shown`, progress is of what is left once that is set."""
+    blocks, flags, unshown = list(features.blocks()), np.zeros(features.count, bool), 0
+    with ThreadPoolExecutor(min(8, 2 * job.workers.count)) as pool:  # reading and NumPy let other threads run
+        for block, verdicts in zip(blocks, pool.map(judge, blocks), strict=True):
+            flags[block] = verdicts
+            if shown is None or shown.is_set():
+                job.observer.progress("checking rows", block.start - unshown, features.count - unshown)
+            else:
+                unshown = block.stop
+    return np.flatnonzero(flags)
 
 
 @check()
@@ -76,9 +84,7 @@ def rows_are_usable(job: Job[Any], asset: Asset) -> str:
     """No row is all zeros, and none holds an infinity or NaN."""
     bank = Bank(job, asset)
     features = bank.features
-    wrong = unusable_rows(
-        job, features, lambda: flagged(job, lambda at: unusable(features.read(at)), features.blocks())
-    )
+    wrong = unusable_rows(job, features, lambda: flagged(job, lambda at: unusable(features.read(at)), features))
     if len(wrong):
         raise CheckFailed(
             f"{len(wrong):,} rows are zero or not finite, first {bank.describe(wrong[0])}. "

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,9 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 
+Write = Callable[[str, Iterable[bytes | Array]], str]  # fills the file of this name, and gives its sha256
+EpisodeFiles = tuple[list[str], list[tuple[int, int]]]  # the two files' hashes, and the sizes of their parts
+
 
 def build(job: Job[MergedBank], folder: Path) -> Stats:
     origins = origins_of(job)
@@ -49,15 +53,13 @@ def build(job: Job[MergedBank], folder: Path) -> Stats:
         "duplicate_rows_inexact": compare_duplicates(job, origins),
     }
     rows = int(np.count_nonzero(origins.keep))
-    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
-        small_files = background.submit(_write_small_files, job, folder, origins)
-        write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
-    hashes, parts = small_files.result()
-    reader = ThreadPoolExecutor(1)
-    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES))
+    hashes, parts = _write_files(job, folder, origins)
+    reader, scanned = ThreadPoolExecutor(1), Event()  # there is one progress bar, and the texts' scan has it first
+    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES), scanned)
     reader.shutdown(wait=False)  # an interrupt does not wait for it: it stops when the folder is removed
     homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
     episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
+    scanned.set()
     found = reading.result()
     faults = {
         "spot_check_mismatches": found.wrong_spots,
@@ -99,6 +101,28 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     return fields | {"model_path": model_path or shared("model_path", spelling)}
 
 
+def _write_files(job: Job[MergedBank], folder: Path, origins: Origins) -> EpisodeFiles:
+    abandoned = Event()
+
+    def write_small(name: str, blocks: Iterable[bytes | Array]) -> str:
+        return write_cached(job, folder / name, _until(abandoned, blocks))
+
+    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
+        try:
+            small_files = background.submit(_write_small_files, job, folder, origins, write_small)
+            write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
+            return small_files.result()
+        finally:
+            abandoned.set()
+
+
+def _until(abandoned: Event, blocks: Iterable[bytes | Array]) -> Iterator[bytes | Array]:
+    for block in blocks:
+        if abandoned.is_set():
+            raise CancelledError
+        yield block
+
+
 def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | Array]:
     numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
     yield features_header(len(numbers), first.manifest.hidden_size)
@@ -107,20 +131,19 @@ def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | 
         yield origins.rows.take(numbers[block])
 
 
-def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins) -> tuple[list[str], list[tuple[int, int]]]:
-    """The hashes of the two episode files, and the sizes of their parts."""
+def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins, write: Write) -> EpisodeFiles:
     kept = origins.kept_by_bank()
-    write_cached(job, folder / TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
-    write_cached(job, folder / LENGTHS, (bank.lengths[keep] for bank, keep in kept))
-    write_cached(job, folder / INDEX, index_blocks(origins.kept_keys))
+    write(TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
+    write(LENGTHS, (bank.lengths[keep] for bank, keep in kept))
+    write(INDEX, index_blocks(origins.kept_keys))
     repeats_in(job, folder / INDEX)  # while a core is free; the checks will find it done
-    train, evaluation = (_write_episodes(job, folder / name, origins.banks) for name in EPISODE_FILES)
+    train, evaluation = (_write_episodes(name, origins.banks, write) for name in EPISODE_FILES)
     return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
 
 
-def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> tuple[str, list[int]]:
+def _write_episodes(name: str, banks: Sequence[Bank], write: Write) -> tuple[str, list[int]]:
     """The file's sha256, and the size of each part. Trainers count episodes by newlines, so blank lines go."""
-    split, sizes = EPISODE_FILES.index(path.name), []
+    split, sizes = EPISODE_FILES.index(name), []
 
     def blocks() -> Iterator[bytes]:
         for bank in banks:
@@ -132,7 +155,7 @@ def _write_episodes(job: Job[MergedBank], path: Path, banks: Sequence[Bank]) -> 
                     sizes[-1] += len(block)
                     yield block
 
-    return write_cached(job, path, blocks()), sizes
+    return write(name, blocks()), sizes
 
 
 def _as_source(bank: Bank) -> dict[str, Any]:

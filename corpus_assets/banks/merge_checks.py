@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def origins_of(job: Job[MergedBank]) -> Origins:
         keep[repeats] = False
         return repeats, firsts, keep, keys[keep]
 
-    return Origins(banks, RowFiles([bank.features for bank in banks]), *once(job, [], "repeats", find_repeats))
+    return Origins(banks, RowFiles([bank.features for bank in banks]), *once(job, [], "origins", find_repeats))
 
 
 def compare_duplicates(job: Job[Any], origins: Origins) -> int:
@@ -93,7 +94,7 @@ class ReadBack:
     wrong_spots: int
 
 
-def read_back(job: Job[Any], origins: Origins, features: RowFile) -> ReadBack:
+def read_back(job: Job[Any], origins: Origins, features: RowFile, shown: Event | None = None) -> ReadBack:
     """Every row, from the disk, beside a new read of its source."""
 
     def compare() -> ReadBack:
@@ -106,7 +107,7 @@ def read_back(job: Job[Any], origins: Origins, features: RowFile) -> ReadBack:
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
             return differ(rows, origins.rows.take(numbers[block]))
 
-        wrong = flagged(job, judge, features.blocks())
+        wrong = flagged(job, judge, features, shown)
         wrong_spots = int(np.count_nonzero(differ(spotted, origins.rows.take(numbers[spots]))))
         return ReadBack(wrong, unusable_rows(job, features, lambda: np.flatnonzero(zero)), len(spots), wrong_spots)
 

@@ -1,6 +1,8 @@
 import hashlib
 import json
 import shutil
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -221,6 +223,37 @@ def test_a_line_lost_in_the_copy_is_never_published(project, monkeypatch):
     two_banks(project)
     monkeypatch.setattr(merge, "kept_lines", lambda path, keep: lines.kept_lines(path, np.roll(keep, 1)))
     assert all(check in project.error() for check in ("texts_hash_to_keys", "episode_texts_have_rows", "spot_checks"))
+
+
+def test_an_interrupt_does_not_wait_for_the_small_files(project, monkeypatch):
+    begun, finished = threading.Event(), []
+
+    def slow_lines(*_):
+        for _ in range(1000):
+            begun.set()
+            time.sleep(0.01)
+            yield b'""\n'
+        finished.append(True)
+
+    def interrupted(*_):
+        begun.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(merge, "kept_lines", slow_lines)
+    monkeypatch.setattr(merge, "write_hashed", interrupted)
+    two_banks(project)
+    with pytest.raises(KeyboardInterrupt):
+        project.build()
+    assert not finished
+
+
+def test_the_read_back_shows_progress(project, monkeypatch):
+    two_banks(project)
+    project.build()
+    shown = []
+    monkeypatch.setattr(project, "progress", lambda *step: shown.append(step))
+    project.verify("both")
+    assert [step[1:] for step in shown if step[0] == "checking rows"] == [(row, 39) for row in range(0, 39, 6)]
 
 
 def test_a_changed_import_leaves_the_merge_stale_and_whole(project):
