@@ -1,0 +1,107 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from corpus_assets.kinds import KINDS
+from corpus_assets.loaders import DocumentPackDataset, FeatureBank, SFTPackedDataset, TokenShardDataset
+from corpus_assets.orchestration.instance import open_instance
+from corpus_assets.recipe import load_recipe
+from corpus_assets_tests.banks.samples import rows_by_text
+from corpus_assets_tests.release.released import (
+    GOLDEN,
+    HERE,
+    built_from_scratch,
+    changed,
+    hashes_of,
+    released_project,
+    unexplained,
+)
+from corpus_assets_tests.sft.packs import arrays
+
+
+@pytest.fixture
+def released(tmp_path):
+    return released_project(tmp_path / "released")
+
+
+@pytest.fixture
+def golden():
+    return json.loads(GOLDEN.read_text())
+
+
+def run_ids(project):
+    with open_instance(load_recipe(project.path)) as instance:
+        return {run.run_id: len(instance.all_logs(run.run_id)) for run in instance.get_runs()}
+
+
+def test_every_kind_builds_its_golden_bytes(tmp_path, golden):
+    assert {asset["kind"] for asset in golden.values()} == set(KINDS)
+    assert hashes_of(built_from_scratch(tmp_path)) == golden
+
+
+def test_bytes_differ_from_the_release_only_with_a_raised_version_and_an_upgrade_step(released, golden):
+    before = hashes_of(released)
+    assert unexplained(before, golden) == []
+    news = (HERE.parent.parent / "CHANGELOG.md").read_text().partition("## 0.1.0")[0]
+    raised = [name for name in before if golden[name]["version"] > before[name]["version"]]
+    assert {
+        kind for name in [*raised, *changed(before, golden)] if f"`{(kind := golden[name]['kind'])}`" not in news
+    } == set()
+
+
+def test_a_released_output_verifies(released):
+    before = hashes_of(released)
+    with released.engine() as engine:
+        outcomes = {name: engine.verify(name) for name in before}
+    assert {name: outcome.error for name, outcome in outcomes.items() if outcome.status != "passed"} == {}
+    messages = [result.message for outcome in outcomes.values() for result in outcome.checks.values()]
+    assert [message for message in messages if message.startswith("Not rerun")] == []
+    assert hashes_of(released) == before
+
+
+def test_a_released_output_loads(released):
+    output = released.output
+    stream = np.fromfile(output / "shards/train-00000.bin", "<u2")
+    assert TokenShardDataset(output / "shards")[1]["input_ids"].tolist() == stream[64:128].tolist()
+    assert SFTPackedDataset(output / "sft/train")[0]["input_ids"].tolist() == arrays(released)[0][:256].tolist()
+    for name in ("pack", "old_pack", "packs"):
+        assert len(DocumentPackDataset(output / name)) > 5
+    for name in ("bank", "banks"):
+        rows = rows_by_text(output / name)
+        assert [row.tobytes() for row in FeatureBank(output / name).lookup(rows)] == list(rows.values())
+
+
+def test_a_released_output_keeps_its_order_of_batches(released):
+    output = released.output
+    datasets = TokenShardDataset(output / "shards"), DocumentPackDataset(output / "pack")
+    found = [
+        data.training_batch(micro_step=3, batch_size=2, seed=1)[0][:, 20:23].tolist()
+        for data in (*datasets, SFTPackedDataset(output / "sft/train"))
+    ]
+    assert found == [[[387, 375, 317], [300, 5, 4]], [[283, 300, 266], [264, 287, 331]], [[2, 88, 86], [86, 76, 86]]]
+
+
+def test_a_released_output_rebuilds_to_the_golden_bytes_and_keeps_its_history(released, golden):
+    history = run_ids(released)
+    result = released.cli("build", "--json")
+    assert result.returncode == 0, result.stderr
+    assert hashes_of(released) == golden
+    assert json.loads(result.stdout)["assets"]["bank"]["work"]["rows_encoded"] == 0
+    after = run_ids(released)
+    assert len(after) == 2
+    assert history.items() < after.items()
+
+
+def test_new_data_keeps_a_released_vocabulary_and_feature_rows(released):
+    vocabulary, rows = (released.output / "bpe/tokenizer.json").read_bytes(), rows_by_text(released.output / "bank")
+    released.jsonl("raw/web/new.jsonl", [f"quite other words {number} " * 20 for number in range(50)])
+    with open(released.root / "raw/episodes/train.jsonl", "a") as episodes:
+        episodes.write('{"query": "new", "candidates": []}\n')
+    for name in ("bpe", "bank"):  # what is in .kept must be enough
+        shutil.rmtree(released.output / name)
+    outcomes = released.build("shards", "bank")
+    assert (released.output / "bpe/tokenizer.json").read_bytes() == vocabulary
+    assert rows.items() < rows_by_text(released.output / "bank").items()
+    assert outcomes["bank"].work["rows_encoded"] == 1
