@@ -86,7 +86,8 @@ class Project:
 
     def build(self, *names, **options):
         outcomes = self.attempt(*names, **options)
-        assert not [outcome.error for outcome in outcomes.values() if outcome.error]
+        errors = [outcome.error for outcome in outcomes.values() if outcome.error]
+        assert not errors, errors
         return outcomes
 
     def error(self, *names):

@@ -7,9 +7,11 @@ import pyarrow.parquet as pq
 
 from corpus_assets.banks.checks import EVERY_BANK
 from corpus_assets.banks.encoding import Model, encode_singly
+from corpus_assets.banks.episodes import Field, episode_texts
 from corpus_assets.banks.format import LEAST_COSINE, cosines
 from corpus_assets.banks.lines import texts_at
 from corpus_assets.banks.model_files import PIN, folder_of, read_pin
+from corpus_assets.banks.pipeline import read_pipeline
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.banks.stored import Bank
 from corpus_assets.banks.texts import DOCUMENTS
@@ -30,7 +32,7 @@ def rows_match_fresh_encode(job: Job[FeatureBank], asset: Asset) -> str:
         raise CheckFailed(f"{PIN} and the settings do not give the manifest's `encoder_fingerprint`.")
     model = Model(pin, folder_of(pin, job.recipe.resolve(settings.model), job.digests.of_all), settings)
     rows = np.sort(np.argsort(scrambled(np.arange(bank.features.count), job.seed))[:SAMPLE_ROWS])
-    fresh, lengths = encode_singly(job, model, texts_at(bank.texts, rows))
+    fresh, lengths = encode_singly(job, model, _with_prompts(bank, model, texts_at(bank.texts, rows)))
     found = cosines(bank.features.take(rows), fresh)
     if found.min() < LEAST_COSINE[settings.precision]:
         raise CheckFailed(
@@ -41,6 +43,19 @@ def rows_match_fresh_encode(job: Job[FeatureBank], asset: Asset) -> str:
     if len(wrong := rows[bank.lengths[rows] != lengths]):
         raise CheckFailed(f"The length of {bank.describe(wrong[0])} is not the number of its tokens.")
     return f"{len(rows)} rows; the least cosine is {found.min():.5f}."
+
+
+def _with_prompts(bank: Bank, model: Model, texts: list[str]) -> list[tuple[str, str]]:
+    """Each text's role is found in the episodes themselves, and not in what the build recorded of them."""
+    document, query = model.pin.prompts_for(model.settings, read_pipeline(model.folder).prompt)
+    if document == query or not (folder := bank.episodes):
+        return [(text, document) for text in texts]
+    # A text that no episode has is a query with its prompt spelled out.
+    found = {text: (text.removeprefix(query.lstrip()), query) for text in texts}
+    roles: tuple[tuple[Field, str], ...] = (("queries", query), ("candidates", document))
+    for field, prompt in roles:
+        found |= {text: (text, prompt) for batch in episode_texts(folder, field) for text in batch if text in found}
+    return list(found.values())
 
 
 @check()

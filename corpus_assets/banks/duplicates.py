@@ -21,12 +21,19 @@ class Conflict:
     needed: float
 
 
+def _agreement(first: Array, second: Array) -> Array:
+    """The cosine where the rows are equally long, and less where not: rounding does not stretch a vector."""
+    lengths = [np.linalg.norm(rows.astype(np.float64), axis=1) for rows in (first, second)]
+    with np.errstate(all="ignore"):
+        return cosines(first, second) * np.nan_to_num(2 * lengths[0] * lengths[1] / (lengths[0] ** 2 + lengths[1] ** 2))
+
+
 def compare_pairs(rows: RowFiles, least: Array, pairs: tuple[Array, Array]) -> tuple[int, Conflict | None]:
     """How many pairs differ, and the first whose cosine is below the `least` of either row's file."""
     first, second = map(rows.take, pairs)
     unequal = np.flatnonzero(differ(first, second))
     earlier, later = (numbers[unequal] for numbers in pairs)
-    needed = np.maximum(least[owners(rows.offsets, earlier)], least[owners(rows.offsets, later)])
-    found = cosines(first[unequal], second[unequal])
+    needed = np.minimum(least[owners(rows.offsets, earlier)], least[owners(rows.offsets, later)])
+    found = _agreement(first[unequal], second[unequal])
     conflicts = (Conflict(earlier[at], later[at], found[at], needed[at]) for at in np.flatnonzero(found < needed))
     return len(unequal), next(conflicts, None)

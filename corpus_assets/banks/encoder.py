@@ -44,13 +44,14 @@ def devices_for(setting: str) -> list[str]:
 class Encoder:
     """Threads may share one."""
 
-    def __init__(self, folder: Path, settings: FeatureBank) -> None:
+    def __init__(self, folder: Path, settings: FeatureBank, *, framed: bool) -> None:
         transformers.logging.set_verbosity_error()  # what matters becomes an error of ours
         transformers.logging.disable_progress_bar()
         self.devices = devices_for(settings.device)
         self.on_cpu = self.devices == ["cpu"]
         self.batch_tokens = CPU_BATCH_TOKENS if self.on_cpu else GPU_BATCH_TOKENS
         self._pipeline = pipeline = read_pipeline(folder)
+        self._special_tokens = pipeline.special_tokens or framed
         self._tokenizing = threading.Lock()
         self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
             pipeline.transformer, trust_remote_code=False, split_special_tokens=True
@@ -60,11 +61,8 @@ class Encoder:
         model = _load_model(pipeline, settings, on_cpu=self.on_cpu)
         self.limit = min(settings.max_key_tokens, pipeline.max_tokens or self._tokenizer.model_max_length)
         self.limit = min(self.limit, _positions(model) or self.limit)
-        frame = len(self._encoded([pipeline.prompt], None)["input_ids"][0])
-        if self.limit <= frame:
-            raise CorpusError(f"The model adds {frame} tokens of its own to a text. Set `max_key_tokens` above that.")
         poolings = [settings.pooling] if settings.pooling else pipeline.poolings
-        self._head = Head(pipeline, poolings, self._prompt_tokens())
+        self._head = Head(pipeline, poolings)
         self._replicas = [copy.deepcopy(model).to(device) for device in self.devices[1:]]
         self._replicas.insert(0, model.to(self.devices[0]))
 
@@ -72,7 +70,7 @@ class Encoder:
         with self._tokenizing:
             return self._tokenizer(
                 [text.lower() for text in texts] if self._pipeline.lower_case else list(texts),
-                add_special_tokens=self._pipeline.special_tokens,
+                add_special_tokens=self._special_tokens,
                 truncation=limit is not None,
                 max_length=limit,
                 return_attention_mask=False,
@@ -80,44 +78,54 @@ class Encoder:
                 return_special_tokens_mask=True,
             )
 
-    def _prompt_tokens(self) -> int:
-        if self._pipeline.pool_prompt or not self._pipeline.prompt:
+    def unpooled_tokens(self, prompt: str) -> int:
+        """How many tokens at the start of a text with this prompt are left out of the pooling."""
+        [ids] = self._encoded([prompt], None)["input_ids"]
+        if self.limit <= len(ids):
+            raise CorpusError(
+                f"The model adds {len(ids)} tokens of its own to a text. Set `max_key_tokens` above that."
+            )
+        if self._pipeline.pool_prompt or not prompt:
             return 0
-        [ids] = self._encoded([self._pipeline.prompt], None)["input_ids"]
         return len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
 
-    def _cut_ids(self, texts: list[str], size: int) -> list[Array]:
+    def _cut_ids(self, texts: list[str], size: int, limit: int) -> list[Array]:
         """Only `size` characters of a long text are tokenized, if those hold enough tokens."""
         from_end = self._tokenizer.truncation_side == "left"
         parts = [text[-size:] if from_end else text[:size] for text in texts]
-        encoded = self._encoded(parts, self.limit + CUT_MARGIN)
+        encoded = self._encoded(parts, limit + CUT_MARGIN)
         found, too_few = [], []
         for number, (ids, added) in enumerate(zip(encoded["input_ids"], encoded["special_tokens_mask"], strict=True)):
-            if len(texts[number]) > size and len(ids) < self.limit + CUT_MARGIN:
+            if len(texts[number]) > size and len(ids) < limit + CUT_MARGIN:
                 too_few.append(number)
             found.append(np.array(ids, np.int32))
-            if (excess := len(ids) - self.limit) > 0:
+            if (excess := len(ids) - limit) > 0:
                 own = np.flatnonzero(np.logical_not(added))
                 found[-1] = np.delete(found[-1], own[:excess] if from_end else own[-excess:])
         if too_few:
-            for number, ids in zip(too_few, self._cut_ids([texts[at] for at in too_few], 4 * size), strict=True):
+            for number, ids in zip(too_few, self._cut_ids([texts[at] for at in too_few], 4 * size, limit), strict=True):
                 found[number] = ids
         return found
 
-    def tokenize(self, texts: Sequence[str]) -> list[Array]:
+    def tokenize(self, texts: Sequence[str], prompt: str) -> list[Array]:
         """A text that gives no token at all, such as a zero-width space, stands as the unknown token."""
         known = (self._tokenizer.unk_token_id, self._tokenizer.eos_token_id, 0)
         nothing = np.array([next(token for token in known if token is not None)], np.int32)
-        found = self._cut_ids([self._pipeline.prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN))
+        found = self._cut_ids([prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN), self.limit)
         return [ids if len(ids) else nothing for ids in found]
 
-    def rows(self, ids: Array, lane: int = 0) -> Array:
+    def count_cut(self, texts: Sequence[str], prompt: str) -> int:
+        """How many of these have more tokens than are encoded."""
+        found = self._cut_ids([prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN), self.limit + 1)
+        return sum(len(ids) > self.limit for ids in found)
+
+    def rows(self, ids: Array, unpooled: int, lane: int = 0) -> Array:
         """The rows of a batch of texts of one length. Each lane keeps to one device."""
         place = lane % len(self.devices)
         with torch.inference_mode():
             tokens = torch.from_numpy(ids).to(self.devices[place], torch.int64)
             output = self._replicas[place](input_ids=tokens, attention_mask=torch.ones_like(tokens), return_dict=True)
-            return self._head.rows(output.last_hidden_state)
+            return self._head.rows(output.last_hidden_state, unpooled)
 
     @staticmethod
     def use_threads(count: int) -> None:

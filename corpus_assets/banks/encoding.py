@@ -19,6 +19,7 @@ import numpy as np
 from corpus_assets.banks.kept import Journal
 from corpus_assets.banks.lines import line_offsets, texts_between
 from corpus_assets.banks.model_files import Pin, folder_of
+from corpus_assets.banks.prompts import SPELLED_OUT, Prompted
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array, groups
 from corpus_assets.core.digests import sha256_of
@@ -57,7 +58,7 @@ class Model:
             if key not in _loaded:
                 _loaded.clear()
                 folder = folder_of(self.pin, self.folder, _hash_all) if on_worker else self.folder
-                _loaded[key] = Encoder(folder, self.settings)
+                _loaded[key] = Encoder(folder, self.settings, framed=self.pin.framed)
             return _loaded[key]
 
     @contextmanager
@@ -87,6 +88,8 @@ class Window:
     """Some lines of a texts.jsonl. It can be sent to workers."""
 
     path: Path
+    prompt: str
+    spelled_out: bool  # each text starts with the prompt already
     keys: Array
     starts: Array
     stops: Array
@@ -97,20 +100,17 @@ class Window:
 class Batch:
     keys: Array
     ids: Array  # a line for each text
+    unpooled: int  # tokens of the prompt
     cost: int
 
 
-def encode(job: Job[FeatureBank], model: Model, texts: Path, keys: Array, rows: Array, kept: Path) -> None:
+def encode(job: Job[FeatureBank], model: Model, texts: Path, prompted: Prompted, rows: Array, kept: Path) -> None:
     """Append these rows of `texts` to journals in `kept`."""
     offsets = line_offsets(texts)
     costs = np.minimum(np.diff(offsets), 5 * job.settings.max_key_tokens) + 10
     # By size, so that a window has few lengths and full batches; largest first, so that memory runs out at once.
     rows = rows[np.argsort(-costs[rows], kind="stable")]
-    size = TASK_TEXTS if job.workers.scheduler else WINDOW_TEXTS
-    windows = [
-        Window(texts, keys[part], offsets[part], offsets[part + 1], costs[part])
-        for part in np.split(rows, range(size, len(rows), size))
-    ]
+    windows = _windows(texts, offsets, prompted, rows, costs, TASK_TEXTS if job.workers.scheduler else WINDOW_TEXTS)
     label = f"encoding {len(rows):,} texts"
     if job.workers.scheduler:
         shares = [BUNDLE_COST + 1000 * int(window.costs.sum()) for window in windows]
@@ -132,6 +132,38 @@ def encode(job: Job[FeatureBank], model: Model, texts: Path, keys: Array, rows: 
 
     with model.explained():
         _run(encoder, windows, kept, job.workers.count, report)
+
+
+def _windows(texts: Path, offsets: Array, prompted: Prompted, rows: Array, costs: Array, size: int) -> list[Window]:
+    return [
+        Window(
+            texts,
+            prompted.prompts[role],
+            role == SPELLED_OUT,
+            prompted.kept_keys[part],
+            offsets[part],
+            offsets[part + 1],
+            costs[part],
+        )
+        for role, members in groups(prompted.roles[rows])
+        for part in np.split(rows[members], range(size, len(members), size))
+    ]
+
+
+def count_cut(job: Job[FeatureBank], model: Model, texts: Path, prompted: Prompted, lengths: Array) -> int:
+    """How many texts have more tokens than were encoded. Only those of the greatest length can."""
+    offsets = line_offsets(texts)
+    windows = _windows(texts, offsets, prompted, np.flatnonzero(lengths == lengths.max()), lengths, TOKENIZE_TEXTS)
+    if not job.workers.scheduler:
+        return sum(_count_cut(model, window, on_worker=False) for window in windows)
+    task, costs = partial(_count_cut, model, on_worker=True), [BUNDLE_COST] * len(windows)
+    return sum(job.workers.map(task, windows, label="counting cut texts", costs=costs))
+
+
+def _count_cut(model: Model, window: Window, *, on_worker: bool) -> int:
+    with model.explained():
+        encoder = model.load(on_worker=on_worker)
+        return sum(encoder.count_cut(texts, window.prompt) for texts in _texts_of(window))
 
 
 def _task(model: Model, kept: Path, window: Window) -> int:
@@ -158,8 +190,8 @@ class Lanes(ThreadPoolExecutor):
 
         super().__init__(self.count, initializer=start)
 
-    def rows(self, ids: Array) -> Future[Array]:
-        return self.submit(lambda: self._encoder.rows(ids, self._own.lane))
+    def rows(self, ids: Array, unpooled: int) -> Future[Array]:
+        return self.submit(lambda: self._encoder.rows(ids, unpooled, self._own.lane))
 
     def __exit__(self, *_: object) -> None:
         self.shutdown(cancel_futures=True)
@@ -171,7 +203,7 @@ def _run(encoder: Encoder, windows: list[Window], kept: Path, cores: int, report
     with Journal(kept) as journal, Lanes(encoder, cores) as lanes:
         while True:
             for batch in islice(waiting, 2 * lanes.count - len(running)):
-                running[lanes.rows(batch.ids)] = batch
+                running[lanes.rows(batch.ids, batch.unpooled)] = batch
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -191,30 +223,39 @@ def _batches_ahead(encoder: Encoder, windows: list[Window]) -> Iterator[Batch]:
     yield from batches
 
 
-def _batches(encoder: Encoder, window: Window) -> list[Batch]:
-    """Texts of exactly one length need no padding, so no work is wasted and no neighbour can affect a vector."""
-    ids: list[Array] = []
+def _texts_of(window: Window) -> Iterator[list[str]]:
+    """As many at a time as are tokenized together."""
     sizes = np.maximum(window.stops - window.starts, TOKENIZE_BYTES // TOKENIZE_TEXTS)
     for _, part in groups(np.cumsum(sizes) // TOKENIZE_BYTES):
-        ids += encoder.tokenize(texts_between(window.path, window.starts[part], window.stops[part]))
+        texts = texts_between(window.path, window.starts[part], window.stops[part])
+        yield [text.removeprefix(window.prompt.lstrip()) for text in texts] if window.spelled_out else texts
+
+
+def _batches(encoder: Encoder, window: Window) -> list[Batch]:
+    """Texts of exactly one length need no padding, so no work is wasted and no neighbour can affect a vector."""
+    unpooled = encoder.unpooled_tokens(window.prompt)
+    ids = [each for texts in _texts_of(window) for each in encoder.tokenize(texts, window.prompt)]
     batches = []
     for length, members in reversed(list(groups(np.array([len(each) for each in ids])))):
         for part in np.array_split(members, math.ceil(len(members) / max(1, encoder.batch_tokens // length))):
-            batches.append(Batch(window.keys[part], np.stack([ids[at] for at in part]), int(window.costs[part].sum())))
+            batches.append(
+                Batch(window.keys[part], np.stack([ids[at] for at in part]), unpooled, int(window.costs[part].sum()))
+            )
     return batches
 
 
-def encode_singly(job: Job[FeatureBank], model: Model, texts: list[str]) -> tuple[Array, Array]:
-    """The rows and lengths of a few texts, each encoded alone. Nothing is kept."""
+def encode_singly(job: Job[FeatureBank], model: Model, texts: list[tuple[str, str]]) -> tuple[Array, Array]:
+    """The rows and lengths of a few texts, each with its prompt and encoded alone. Nothing is kept."""
     if job.workers.scheduler:
         task = partial(_singly, model, cores=1, on_worker=True)
         return job.workers.map(task, [texts], label="encoding a sample", costs=[1])[0]
     return _singly(model, texts, cores=job.workers.count, on_worker=False)
 
 
-def _singly(model: Model, texts: list[str], *, cores: int, on_worker: bool) -> tuple[Array, Array]:
+def _singly(model: Model, texts: list[tuple[str, str]], *, cores: int, on_worker: bool) -> tuple[Array, Array]:
     encoder = model.load(on_worker=on_worker)
     with model.explained(), Lanes(encoder, cores) as lanes:
-        ids = encoder.tokenize(texts)
-        futures = [lanes.rows(each[None]) for each in ids]
+        ids = [encoder.tokenize([text], prompt)[0] for text, prompt in texts]
+        unpooled = [encoder.unpooled_tokens(prompt) for _, prompt in texts]
+        futures = [lanes.rows(each[None], count) for each, count in zip(ids, unpooled, strict=True)]
         return np.concatenate([future.result() for future in futures]), np.array([len(each) for each in ids])

@@ -21,7 +21,7 @@ from corpus_assets.core.errors import CorpusError
 if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
     from corpus_assets.core.stage import Job
 
-Field = Literal["texts", "queries", "groups"]
+Field = Literal["texts", "queries", "candidates", "groups"]
 FIELDS: tuple[Field, ...] = ("texts", "queries", "groups")
 
 
@@ -82,6 +82,8 @@ def _as_written(episodes: Sequence[Episode], field: Field) -> Iterator[str]:
         values: list[str | None] = [str(each.group_id) for each in episodes if each.group_id is not None]
     elif field == "queries":
         values = [episode.query for episode in episodes]
+    elif field == "candidates":
+        values = [candidate.text for episode in episodes for candidate in episode.candidates]
     else:
         values = []
         for episode in episodes:
@@ -97,10 +99,10 @@ def values_of(episodes: Sequence[Episode], field: Field) -> list[str]:
     return list(distinct)
 
 
-def episode_texts(folder: Path) -> Iterator[list[str]]:
+def episode_texts(folder: Path, field: Field = "texts") -> Iterator[list[str]]:
     for name in EPISODE_FILES:
         for piece in pieces_of(folder / name):
-            yield values_of(_episodes(piece), "texts")
+            yield values_of(_episodes(piece), field)
 
 
 @dataclass(frozen=True)

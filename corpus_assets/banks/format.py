@@ -19,6 +19,7 @@ from corpus_assets.core.errors import CorpusError
 
 FEATURES, INDEX, TEXTS = "features.f16.npy", "index.json", "texts.jsonl"
 LENGTHS, BANK_MANIFEST = "lengths.i32", "manifest.json"
+QUERY_ROWS = "query_rows.u8"  # only where queries have a prompt of their own
 IMPORT_RECORD = "imported.json"  # all that the folder of an `imported_bank` holds
 EPISODE_FILES = ("train.jsonl", "eval.jsonl")
 BANK_VERSION = 2
@@ -52,6 +53,7 @@ class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
     partial_fingerprint: str | None = None  # in its place, where only some banks of a merge had one
     precision: str | None = None
     pooling: str | None = None
+    prompts: tuple[str, str] | None = None  # for documents and queries, unless both are the model's default
     # For each bank that went into a merged one, its bytes of train.jsonl and of eval.jsonl.
     episode_parts: list[tuple[int, int]] | None = None
 
@@ -88,7 +90,7 @@ def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:
     npy = np.lib.format
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, fortran, dtype = read_header(file)
+        shape, fortran, dtype = read_header(file)  # type: ignore[no-untyped-call, unused-ignore]
     except Exception as error:  # the header is parsed as Python, which fails in many ways
         raise CorpusError(f"{place} is not a .npy file ({error}). Restore it.") from error
     if dtype != HALF or len(shape) != 2 or fortran or min(shape) < 1:

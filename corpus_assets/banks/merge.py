@@ -95,10 +95,26 @@ def _common_encoder(banks: Sequence[Bank], model_path: str | None) -> dict[str, 
     fields = {field: shared(field, again) for field in ("hidden_size", "max_key_tokens", "pooling", "precision")}
     different = f"They come from different models or weights. {again}"
     fingerprint = shared("encoder_fingerprint", different, "partial_fingerprint")
+    fields["prompts"] = _common_prompts(banks)
     proved = all(bank.manifest.encoder_fingerprint for bank in banks)
     fields["encoder_fingerprint" if proved else "partial_fingerprint"] = fingerprint
     spelling = "If these are one model, set `model_path` to the name that your trainer uses; two cannot be merged."
     return fields | {"model_path": model_path or shared("model_path", spelling)}
+
+
+def _common_prompts(banks: Sequence[Bank]) -> tuple[str, str] | None:
+    """A bank made here that records none has the model's default. One of sources has no queries to disagree on."""
+    known = [bank for bank in banks if bank.manifest.encoder_fingerprint or bank.manifest.partial_fingerprint]
+    with_queries = [bank for bank in known if bank.manifest.train_sha256]
+    for role, among in enumerate((known, with_queries)):
+        found = {bank.name: bank.manifest.prompts[role] if bank.manifest.prompts else None for bank in among}
+        if len({prompt or None for prompt in found.values()}) > 1:
+            listed = ", ".join(f"{name} has {prompt or 'none'!r}" for name, prompt in found.items())
+            raise CorpusError(
+                f"The banks differ in `{('prompt', 'query_prompt')[role]}`: {listed}. "
+                "Their rows are not comparable; encode them with the same prompts."
+            )
+    return next((bank.manifest.prompts for bank in [*with_queries, *known] if bank.manifest.prompts), None)
 
 
 def _write_files(job: Job[MergedBank], folder: Path, origins: Origins) -> EpisodeFiles:

@@ -64,21 +64,18 @@ def compare_duplicates(job: Job[Any], origins: Origins) -> int:
 
 def _inexact_duplicates(job: Job[Any], origins: Origins) -> int:
     manifests = [bank.manifest for bank in origins.banks]
-    # Banks that record a fingerprint all record the same one, or the merge would have been refused.
-    least = np.array([LEAST_COSINE.get(each.precision or "", np.inf) for each in manifests])
-    least[[not each.encoder_fingerprint for each in manifests]] = np.inf
+    least = np.array([LEAST_COSINE.get(each.precision or "", LEAST_COSINE["float32"]) for each in manifests])
     features, inexact = origins.banks[0].features, 0
     pairs = [(origins.firsts[block], origins.repeats[block]) for block in features.blocks(len(origins.repeats))]
     costs = [2 * len(firsts) * (READ_COST + features.row.itemsize // 10) for firsts, _ in pairs]
     compare = partial(compare_pairs, origins.rows, least)
     for count, conflict in job.workers.map(compare, pairs, label="comparing duplicates", costs=costs):
         if conflict:
-            why = f"rounding gives {conflict.needed} or more"
-            why = "one bank does not record its encoder" if np.isinf(conflict.needed) else why
             raise CheckFailed(
                 f"One text has two different rows: {origins.describe(conflict.earlier)} and "
-                f"{origins.describe(conflict.later)}. Their cosine is {conflict.cosine:.6f}, and {why}. "
-                "Encode both with the same model and settings."
+                f"{origins.describe(conflict.later)}. Their cosine, less any difference in length, is "
+                f"{conflict.cosine:.6f}, and rounding gives {conflict.needed} or more. "
+                "Encode both with the same model, settings and prompt."
             )
         inexact += count
     return inexact
@@ -147,7 +144,7 @@ def spot_checks_passed(_job: Job[MergedBank], asset: Asset) -> str:
 
 @check()
 def duplicates_agree(job: Job[MergedBank], asset: Asset) -> str:
-    """Every skipped row equals the row that stayed, or differs only by the rounding of one and the same encoder."""
+    """Every skipped row equals the row that stayed, or differs by no more than rounding does."""
     origins = origins_of(job)
     found = {"duplicate_rows_skipped": len(origins.repeats), "duplicate_rows_inexact": compare_duplicates(job, origins)}
     for key, count in found.items():

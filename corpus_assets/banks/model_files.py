@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
-from corpus_assets.banks.pipeline import MODULES, module_folders, read_pipeline
+from corpus_assets.banks.pipeline import MODULES, module_folders, read_pipeline, require_stock_code
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError, InputChanged
@@ -26,7 +27,14 @@ _SAFETENSORS, _PICKLED = ("model*.safetensors", "model.safetensors.index.json"),
 Hasher = Callable[[Sequence[Path]], list[str]]
 
 
-class Pin(msgspec.Struct, frozen=True):
+class Prompts(NamedTuple):
+    """What goes before a text."""
+
+    document: str
+    query: str
+
+
+class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
     """One exact model."""
 
     model: str  # with the next, as the recipe gives them
@@ -34,6 +42,9 @@ class Pin(msgspec.Struct, frozen=True):
     commit: str | None  # on the hub; none for a folder
     pooling: str  # its own
     files: dict[str, str]  # path within the model, to sha256
+    # The document and query prompts that it declares. An entry that release 0.1.0 encoded without them has none.
+    prompts: tuple[str | None, str | None] | None = None
+    framed: bool = False  # a plain model is given its tokenizer's special tokens, as `cls` pooling needs
 
     def pooling_for(self, settings: FeatureBank) -> str:
         return settings.pooling or self.pooling
@@ -41,7 +52,14 @@ class Pin(msgspec.Struct, frozen=True):
     def fingerprint(self, settings: FeatureBank) -> str:
         """Of all that decides a text's vector, beyond rounding. The model's name and the device do not."""
         pooling = self.pooling_for(settings)
-        return cache_key(ENCODER_VERSION, self.files, pooling, settings.precision, settings.max_key_tokens)
+        framed = ["framed"] if self.framed else []
+        return cache_key(ENCODER_VERSION, self.files, pooling, settings.precision, settings.max_key_tokens, *framed)
+
+    def prompts_for(self, settings: FeatureBank, default: str) -> Prompts:
+        """`default` is the one that the model uses where none is asked for."""
+        document, query = self.prompts or (None, None)
+        choices = (settings.prompt, document, default), (settings.query_prompt, query, settings.prompt, default)
+        return Prompts(*(next(prompt for prompt in each if prompt is not None) for each in choices))
 
 
 def read_pin(folder: Path) -> Pin | None:
@@ -58,18 +76,28 @@ def known_pin(job: Job[FeatureBank]) -> Pin | None:
         if settings.revision:
             raise CorpusError(f"`model: {settings.model}` is a folder, so `revision` has no meaning. Remove it.")
         return _pin(job, folder, None)
-    earlier = map(read_pin, [*sorted((job.store.kept / job.name).glob("*/")), job.store.output / job.name])
     wanted = (settings.model, settings.revision)
-    return next((pin for pin in earlier if pin and pin.commit and (pin.model, pin.revision) == wanted), None)
+    pin = next((pin for pin in _earlier_pins(job) if pin.commit and (pin.model, pin.revision) == wanted), None)
+    return pin and msgspec.structs.replace(pin, framed=_is_framed(settings, pin.files))
+
+
+def _is_framed(settings: FeatureBank, files: dict[str, str]) -> bool:
+    return settings.pooling == "cls" and MODULES not in files
 
 
 def pinned_model(job: Job[FeatureBank]) -> tuple[Pin, Path]:
     """The model and its folder, downloaded if need be."""
     settings = job.settings
     if pin := known_pin(job):
-        return pin, folder_of(pin, job.recipe.resolve(settings.model), job.digests.of_all)
+        folder = folder_of(pin, job.recipe.resolve(settings.model), job.digests.of_all)
+        return _pin(job, folder, pin.commit), folder
     folder = _download(settings.model, settings.revision)
     return _pin(job, folder, folder.name), folder
+
+
+def _earlier_pins(job: Job[FeatureBank]) -> list[Pin]:
+    folders = [*sorted((job.store.kept / job.name).glob("*/")), job.store.output / job.name]
+    return [pin for folder in folders if (pin := read_pin(folder))]
 
 
 def folder_of(pin: Pin, local: Path, hash_all: Hasher) -> Path:
@@ -100,8 +128,22 @@ def _pin(job: Job[FeatureBank], folder: Path, commit: str | None) -> Pin:
             f"`model: {job.settings.model}` has no config.json with model.safetensors or pytorch_model.bin beside it. "
             "Give a folder that `save_pretrained` wrote, or a hub id."
         )
-    files = _hashes(folder, job.digests.of_all)
-    return Pin(job.settings.model, job.settings.revision, commit, "+".join(pipeline.poolings), files)
+    settings, files = job.settings, _hashes(folder, job.digests.of_all)
+    require_stock_code(pipeline, settings.model)
+    declared = (pipeline.document_prompt, pipeline.query_prompt)
+    # Whatever was trained on a bank depends on its vectors, so an entry keeps to the prompts that it first had.
+    prompts = next(
+        (pin.prompts for pin in _earlier_pins(job) if pin.files == files), declared if any(declared) else None
+    )
+    return Pin(
+        settings.model,
+        settings.revision,
+        commit,
+        "+".join(pipeline.poolings),
+        files,
+        prompts,
+        _is_framed(settings, files),
+    )
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:

@@ -21,6 +21,7 @@ _POOLING_FLAGS = {
     "weightedmean_tokens": "weighted_mean",
     "lasttoken": "last",
 }
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # as sentence-transformers' `encode_document` looks for them
 _PASSED_ON = ("model", "tokenizer", "processor", "config", "processing")  # with `_args` or `_kwargs`
 
 
@@ -33,7 +34,9 @@ class Pipeline:
     special_tokens: bool = False
     max_tokens: int | None = None
     lower_case: bool = False
-    prompt: str = ""
+    prompt: str = ""  # the one that it uses where none is asked for
+    document_prompt: str | None = None
+    query_prompt: str | None = None
     pool_prompt: bool = True
     later: list[tuple[str, Path]] = field(default_factory=list)  # modules after the pooling: class and folder
     dimensions: int | None = None  # what the vector is cut to
@@ -74,17 +77,30 @@ def read_pipeline(folder: Path) -> Pipeline:
     poolings = tuple(POOLING_NAMES.get(mode, mode) for mode in ([modes] if isinstance(modes, str) else modes))
     if unknown := set(poolings) - set(_POOLING_FLAGS.values()):
         raise CorpusError(f"The model in {folder} pools by {min(unknown)!r}, which is unknown. Use `imported_bank`.")
+    prompts = general.get("prompts") or {}
     return Pipeline(
         modules[0][1],
         poolings or ("mean",),
         special_tokens=True,
         max_tokens=transformer.get("max_seq_length"),
         lower_case=bool(transformer.get("do_lower_case")),
-        prompt=(general.get("prompts") or {}).get(general.get("default_prompt_name")) or "",
+        prompt=prompts.get(general.get("default_prompt_name")) or "",
+        document_prompt=next((prompts[name] for name in _DOCUMENT_PROMPTS if prompts.get(name)), None),
+        query_prompt=prompts.get("query") or None,
         pool_prompt=pooling.get("include_prompt", True),
         later=modules[2:],
         dimensions=general.get("truncate_dim"),
     )
+
+
+def require_stock_code(pipeline: Pipeline, model: str) -> None:
+    """Given a known `model_type`, transformers would quietly run its own class in place of the model's."""
+    for name in ("config.json", "tokenizer_config.json"):
+        if _config(pipeline.transformer / name).get("auto_map"):
+            raise CorpusError(
+                f"{model} names code of its own in the `auto_map` of its {name}. That code is never run here, and "
+                "transformers' stock class would give other vectors. Encode with its own code and use `imported_bank`."
+            )
 
 
 def _config(path: Path | None) -> dict[str, Any]:

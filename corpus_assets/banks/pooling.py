@@ -34,13 +34,13 @@ _POOLINGS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
 
 
 class Head:
-    def __init__(self, pipeline: Pipeline, poolings: Sequence[str], skipped: int) -> None:
-        """The first `skipped` tokens, a prompt, are left out of the pooling."""
-        self._poolings, self._skipped, self._dimensions = poolings, skipped, pipeline.dimensions
+    def __init__(self, pipeline: Pipeline, poolings: Sequence[str]) -> None:
+        self._poolings, self._dimensions = poolings, pipeline.dimensions
         self._layers = [_layer(kind, folder) for kind, folder in pipeline.later if kind != "Dropout"]
 
-    def rows(self, hidden: torch.Tensor) -> Array:
-        skipped = min(self._skipped, hidden.shape[1] - 1)
+    def rows(self, hidden: torch.Tensor, skipped: int) -> Array:
+        """The first `skipped` tokens, a prompt, are left out of the pooling."""
+        skipped = min(skipped, hidden.shape[1] - 1)
         states = hidden[:, skipped:].float()
         vectors = torch.cat([_POOLINGS[name](states, skipped) for name in self._poolings], dim=1).cpu()
         for layer in self._layers:

@@ -83,17 +83,23 @@ class FeatureBank:
     def hidden_size(self) -> int:
         return int(self.features.shape[1])
 
-    def rows(self, texts: Iterable[str]) -> Array:
+    def rows(self, texts: Iterable[str], *, as_query: bool = False) -> Array:
         """The row number of each text. Numbers may change when the bank is built again; vectors do not."""
         wanted = _listed(texts)
         rows = self._index.positions(keys_of(wanted))
+        if as_query and self.manifest.prompts and self.manifest.prompts[0] != self.manifest.prompts[1]:
+            second = self._index.positions(keys_of(self.manifest.prompts[1] + text.strip() for text in wanted))
+            rows = np.where(second >= 0, second, rows)
         self._require(wanted, rows >= 0)
         return rows
 
-    def lookup(self, texts: Iterable[str]) -> Array:
-        """The vectors of these texts, in order, as one float16 array. Space around a text is ignored."""
+    def lookup(self, texts: Iterable[str], *, as_query: bool = False) -> Array:
+        """The vectors of these texts, in order, as one float16 array. Space around a text is ignored.
+
+        `as_query` matters only for a text that is both a query and a candidate, where the two have different prompts.
+        """
         wanted = _listed(texts)
-        vectors = np.asarray(self.features).take(self.rows(wanted), axis=0)
+        vectors = np.asarray(self.features).take(self.rows(wanted, as_query=as_query), axis=0)
         self._require(wanted, row_peaks(vectors) > 0)  # a zero row was never encoded
         return vectors
 

@@ -34,6 +34,12 @@ class FeatureBank(Settings):
     revision: str | None = Field(None, description="A hub branch, tag or commit. The commit first used is kept.")
     max_key_tokens: Positive = Field(256, description="Texts are cut to this many tokens, or to the model's limit.")
     pooling: Pooling = Field(None, description="How tokens become one vector. By default the model's own, else `mean`.")
+    prompt: str | None = Field(
+        None, description="What goes before each text. By default the model's `document` prompt."
+    )
+    query_prompt: str | None = Field(
+        None, description="What goes before an episode's query. By default the model's `query` prompt, else `prompt`."
+    )
     precision: Literal["float32", "bfloat16"] = Field(
         "float32", description="What the model computes in. Rows are stored as float16 either way."
     )
@@ -44,6 +50,8 @@ class FeatureBank(Settings):
             yield "episodes", "is missing; give a folder with train.jsonl and eval.jsonl, or give `sources`"
         if self.episodes is not None and self.sources:
             yield "sources", "cannot go with `episodes`; make two banks and merge them"
+        if self.sources and self.query_prompt is not None:
+            yield "query_prompt", "has no effect beside `sources`, which hold no queries; use `prompt`"
         if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", self.device):
             yield "device", "should be `auto`, `cpu`, `cuda`, or one GPU such as `cuda:0`"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -28,11 +29,11 @@ from corpus_assets.sources.selection import input_rows
 DOCUMENTS = "documents.parquet"
 
 
-def write_texts(job: Job[FeatureBank], folder: Path) -> tuple[Array, Stats]:
-    """The keys in row order and, for sources, their row account."""
+def write_texts(job: Job[FeatureBank], folder: Path, more: list[str]) -> tuple[Array, Stats]:
+    """The keys in row order and, for sources, their row account. `more` texts follow those of episodes."""
     settings = job.settings
     if settings.episodes is not None:
-        return _write_distinct(job, folder, episode_texts(job.recipe.resolve(settings.episodes)))[0], {}
+        return _write_distinct(job, folder, chain(episode_texts(job.recipe.resolve(settings.episodes)), [more]))[0], {}
     rows, _ = input_rows(job, settings.sources or [])
     found: list[Array] = []
     keys, bank_rows = _write_distinct(job, folder, _source_texts(job, rows, found))

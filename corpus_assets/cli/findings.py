@@ -11,17 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from corpus_assets.core.arrays import Array
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.batches import Batch
 from corpus_assets.sources.files import Handle, open_handle
-from corpus_assets.sources.format import SPLITS, TRAIN
+from corpus_assets.sources.format import SPLITS, TRAIN, UNDESIRABLE
+from corpus_assets.sources.formats.columnar import have_values
 from corpus_assets.sources.guessing import Guess, guess_columns
 from corpus_assets.sources.listing import Found, Listing, find_files
 from corpus_assets.sources.reading import Bunch, Piece
-from corpus_assets.sources.scan import BAD, KEPT, SCANNED, Summary, scanned_rows
+from corpus_assets.sources.scan import BAD, KEPT, SCANNED, Scanned, Summary, scanned_rows
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.splits import assign_splits, declared_splits
+from corpus_assets.sources.split_names import splits_by_name
+from corpus_assets.sources.splits import assign_splits
 from corpus_assets.sources.survey import survey
 
 # Of each source. Beyond any of these, its counts are estimates.
@@ -37,7 +41,7 @@ class Finding:
     files: list[Handle] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     held_out: list[str] = field(default_factory=list)  # files whose names declare a split
-    split: str | None = None  # where the path itself declares one, which a source would not see
+    split: str | None = None  # where a name declares one, but not so that the source would see it by itself
     formats: Counter[str] = field(default_factory=Counter)
     share_read: float = 1.0  # the counts below are of this share of the bytes
     rows: int = 0
@@ -46,6 +50,12 @@ class Finding:
     first_problem: str = ""
     row_bytes: list[int] = field(default_factory=list)  # of some rows from all over
     text_bytes: int = 0
+    kept_rows: int = 0
+    declared_rows: int = 0  # that a column holds out
+    undesirable_rows: int = 0
+    summaries: list[Summary] = field(default_factory=list)
+    read: dict[str, str] = field(default_factory=dict)  # the role of each column that some row makes use of
+    sample: tuple[int, str] = (-1, "")  # how much of the reading a row shows, and its text
 
     @property
     def conversations(self) -> bool:
@@ -54,13 +64,15 @@ class Finding:
     @property
     def settings(self) -> dict[str, Any]:
         columns = self.guess.shape if self.guess.reason else {}
-        return {"kind": "source", "files": self.pattern, **columns}
+        separator = {"separator": self.guess.separator} if self.guess.separator else {}
+        return {"kind": "source", "files": self.pattern, **columns, **separator}
 
 
 def look_at(recipe: Recipe, patterns: list[str]) -> tuple[list[Finding], list[str]]:
     """The sources that these paths hold, and the files there that none reads."""
     listings = {pattern: find_files(recipe, _plain(pattern)) for pattern in patterns}
-    declared = declared_splits([file for listing in listings.values() for file in listing.files])
+    named = splits_by_name([file for listing in listings.values() for file in listing.files])
+    declared = named.doubtful | named.held_out
     looked = [_look_at_one(recipe, pattern, listing, declared) for pattern, listing in listings.items()]
     return [finding for findings, _ in looked for finding in findings], [name for _, names in looked for name in names]
 
@@ -75,14 +87,38 @@ def _look_at_one(
     plain = _plain(pattern)
     handles = [open_handle(recipe, file) for file in listing.files]
     findings, left_out = _grouped(pattern, {handle: guess_columns(handle, plain) for handle in handles})
-    declared_within = declared_splits(listing.files)
+    findings = [part for finding in findings for part in _by_stated_split(finding, listing, declared)]
     for finding in findings:
         own = {handle.name for handle in finding.files}
-        finding.held_out = sorted(own & declared.keys())
-        finding.split = next((SPLITS[declared[name]] for name in finding.held_out if name not in declared_within), None)
         finding.exclude = _rules([file for file in listing.files if file.name not in own], own)
         _measure(finding)
+        if finding.bad_rows and not finding.kept_rows:
+            raise CorpusError(
+                f"No row of {finding.pattern} can be read; the first is in {finding.first_problem}. Mend the files, or "
+                "write a source for them that names the right columns. No recipe was written."
+            )
     return findings, listing.skipped + left_out
+
+
+def _by_stated_split(finding: Finding, listing: Listing, declared: dict[str, int]) -> list[Finding]:
+    """Files whose split the recipe has to state get a source of their own, as `split` applies to all of one."""
+    own = {handle.name for handle in finding.files}
+    seen = splits_by_name([file for file in listing.files if file.name in own], separated=bool(finding.guess.separator))
+    held_out = seen.doubtful | declared
+    groups: dict[str | None, list[Handle]] = {}
+    for handle in finding.files:
+        stated = handle.name in held_out and handle.name not in seen.held_out
+        groups.setdefault(SPLITS[held_out[handle.name]] if stated else None, []).append(handle)
+    return [
+        Finding(
+            finding.pattern,
+            finding.guess,
+            files,
+            held_out=sorted(held_out.keys() & {file.name for file in files}),
+            split=split,
+        )
+        for split, files in sorted(groups.items(), key=lambda group: group[0] or "")
+    ]
 
 
 def _grouped(pattern: str, guesses: dict[Handle, Guess | None]) -> tuple[list[Finding], list[str]]:
@@ -93,7 +129,7 @@ def _grouped(pattern: str, guesses: dict[Handle, Guess | None]) -> tuple[list[Fi
         if guess and (not guess.shape or (guess.one_object and has_rows)):
             left_out.append(handle.name)
         elif guess:
-            way = tuple(guess.shape.items()) if guess.reason else "text" in guess.shape
+            way = tuple(guess.shape.items()) if guess.reason else ("text" in guess.shape, guess.separator)
             findings.setdefault(way, Finding(pattern, guess)).files.append(handle)
     if not findings:
         raise CorpusError(
@@ -136,15 +172,38 @@ def _measure(finding: Finding) -> None:
 
 
 def _count(finding: Finding, piece: Piece, settings: Source, *, held_out: bool) -> None:
-    summary = Summary()
-    rows = np.concatenate([np.empty(0, SCANNED), *scanned_rows(Bunch("", [piece], [0]), [summary])])
+    summary, parts = Summary(), [np.empty(0, SCANNED)]
+    for scanned, batch in scanned_rows(Bunch("", [piece], [0]), Scanned([summary])):
+        parts.append(scanned)
+        _look_at_batch(finding, batch, scanned)
+    rows = np.concatenate(parts)
     kept = rows[rows["verdict"] == KEPT]
+    undesirable = kept["flags"] & UNDESIRABLE != 0
+    finding.summaries.append(summary)
+    finding.kept_rows += len(kept)
+    finding.declared_rows += int(np.sum(kept["split"] != TRAIN))
+    finding.undesirable_rows += int(np.sum(undesirable))
     finding.rows += len(rows)
     finding.bad_rows += int(np.sum(rows["verdict"] == BAD))
     finding.text_bytes += int(kept["bytes"].sum())
     finding.row_bytes += kept["bytes"][:: 1 + len(kept) // 1000].tolist()
     if not held_out:
         splits = assign_splits(kept["key_hash"], kept["bucket"], settings.validation, settings.test)
-        finding.training_rows += int(np.sum(splits == TRAIN))
+        finding.training_rows += int(np.sum((splits == TRAIN) & (kept["split"] == TRAIN)))
     if summary.problems and not finding.first_problem:
         finding.first_problem = f"{piece.handle.name}: {summary.problems[0][2]}"
+
+
+def _look_at_batch(finding: Finding, batch: Batch, scanned: Array) -> None:
+    """Note the columns in use, and take as the sample the first row that has a value in the most of them."""
+    usable = (scanned["verdict"] == KEPT) & (scanned["flags"] & UNDESIRABLE == 0)
+    used = np.zeros(len(scanned), int)
+    for role, names in batch.roles.items():
+        for name in names:
+            rows = have_values(batch.block.columns[name]) & (scanned["verdict"] == KEPT)
+            rows[batch.unread.get(name, [])] = False
+            used += rows
+            if rows.any():
+                finding.read.setdefault(name, role)
+    if usable.any() and used[best := int(np.argmax(np.where(usable, used, -1)))] > finding.sample[0]:
+        finding.sample = (int(used[best]), batch.texts[best].as_py())

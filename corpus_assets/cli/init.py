@@ -15,12 +15,15 @@ from rich.text import Text
 
 from corpus_assets.cli.findings import Finding, look_at
 from corpus_assets.cli.starter import name_sources, recipe_text
+from corpus_assets.cli.terminal import CLOSE, OPEN, bracketed
 from corpus_assets.core.checks import some
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.build import unread_in, unread_summary
 from corpus_assets.sources.formats import format_of
 from corpus_assets.sources.listing import is_about_the_data
+from corpus_assets.sources.samples import sample_lines
 
 MANY_FILES = 6
 
@@ -44,6 +47,10 @@ def run_init(paths: Sequence[str | Path], recipe: Path) -> None:
         console.print(Text.assemble((name, "bold"), f"  {printable(finding.pattern)}"))
         for label, value in _facts(finding).items():
             console.print(Text.assemble((f"  {label:<9}", "dim"), printable(value)))
+        lines = sample_lines(finding.sample[1], conversation=finding.conversations) if finding.sample[1] else []
+        for number, line in enumerate(lines):
+            console.print(Text.assemble((f"  {'' if number else 'sample':<9}", "dim"), bracketed(line)))
+    console.print(Text(f"What will be trained on is {OPEN}in brackets{CLOSE}.", "dim"))
     if unread := not_data + left_out:
         console.print(Text(printable(f"Not data, so not read: {some(unread, 5)}.")))
     recipe.write_text(recipe_text(sources, output), "utf-8")
@@ -98,16 +105,21 @@ def _free_output(folder: Path) -> str:
 
 def _facts(finding: Finding) -> dict[str, str]:
     about = "about " * (finding.share_read < 1)
-    count, shape = len(finding.files), finding.guess.shape
-    columns = ", ".join(f"{role} from {name!r}" for role, name in shape.items())
+    count, unread = len(finding.files), unread_summary(unread_in(finding.summaries))
+    read = finding.read or {name: role for role, name in finding.guess.shape.items()}
+    columns = ", ".join(f"{role.replace('_', ' ')} from {name!r}" for name, role in read.items())
+    by_column = [f"{finding.declared_rows:,} rows that say so"] if finding.declared_rows else []
+    separator, labelled = finding.guess.separator, finding.undesirable_rows
     facts = {
         "shape": f"{'conversations' if finding.conversations else 'documents'}: {columns}",
-        "guess": finding.guess.reason,
+        "guess": finding.guess.reason or (f"documents are parted by {separator}" if separator else ""),
         "columns": some(finding.guess.names, 12),
+        "not read": unread + (f", in the first {finding.rows:,} rows" if unread and about else ""),
         "rows": f"{about}{round(finding.rows / finding.share_read):,}",
         "size": f"{decimal(sum(file.bytes for file in finding.files))} in {count:,} file{'s' * (count > 1)} "
         f"({', '.join(finding.formats)}), with {about}{decimal(int(finding.text_bytes / finding.share_read))} of text",
-        "held out": some(finding.held_out),
+        "held out": some(by_column + finding.held_out),
+        "left out": f"{labelled:,} rows seen that are labelled false" if labelled else "",
         "bad rows": f"{finding.bad_rows:,} seen; the first in {finding.first_problem}" * bool(finding.bad_rows),
     }
     return {label: value for label, value in facts.items() if value}

@@ -5,14 +5,12 @@ from __future__ import annotations
 from rich.console import Console
 from rich.text import Text
 
-from corpus_assets.cli.terminal import Terminal
+from corpus_assets.cli.terminal import CLOSE, OPEN, Terminal, bracketed
 from corpus_assets.core.engine import Engine, stage_of
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.format import SPLITS
-
-OPEN, CLOSE = "⟦", "⟧"
 
 
 def run_show(recipe: Recipe, name: str, split: str, index: int) -> None:
@@ -29,7 +27,4 @@ def run_show(recipe: Recipe, name: str, split: str, index: int) -> None:
     facts = "  ".join(f"{key} {printable(value)}" for key, value in shown.facts.items())
     legend = f"Trained tokens are {OPEN}in brackets{CLOSE}.\n" if any(trained for _, trained in shown.spans) else ""
     console.print(Text(f"{name} {split} record {index}  {facts}\n{legend}", "dim"))
-    text = Text()
-    for span, trained in shown.spans:
-        text.append(f"{OPEN}{printable(span)}{CLOSE}" if trained else printable(span), "green" if trained else "")
-    console.print(text)
+    console.print(bracketed(shown.spans))

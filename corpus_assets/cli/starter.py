@@ -12,14 +12,17 @@ import yaml
 from corpus_assets.cli.findings import Finding
 from corpus_assets.core.checks import some
 from corpus_assets.core.markdown import printable
+from corpus_assets.sources.build import unread_in, unread_summary
 
 HEADER = (
     "# Paths are relative to this file. Each source holds out 0.5% of its rows for validation and 0.5% for test;",
     "# give it `split_by: <column>` to keep related rows in one split.",
 )
-RESERVED = ("report", "bpe", "shards", "sft")
+RESERVED = ("report", "bpe", "shards", "sft", "unique_documents", "unique_chats")
 TEXT_BYTES_PER_ENTRY = 200  # with less text than this for each entry, a vocabulary is left unfilled
 BYTES_PER_TOKEN = 3
+# Conversations that are made from one template differ in few words, and must all stay.
+CHAT_THRESHOLD = 0.95
 
 
 def name_sources(findings: list[Finding]) -> dict[str, Finding]:
@@ -42,24 +45,34 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
         lines += [*_source(name, sources[name], train_on_all=not trainable), ""]
     if trainable:  # a benchmark beside a corpus stays held out, and so gets no token asset of its own
         documents, chats = (group if trainable.intersection(group) else [] for group in (documents, chats))
+    unique = {"unique_documents": documents, "unique_chats": chats}
+    for name, group in unique.items():
+        if group:
+            lines += [_line(name, None, "drops near-copies, so that no held-out row has a twin in training", indent=2)]
+            lines += [_line("kind", "near_dedup"), _line("sources", group)]
+            lines += [_line("threshold", CHAT_THRESHOLD), ""] if group is chats else [""]
+    # A benchmark is named too, as what it holds out must stay out of the tokenizer's sample.
+    train_on = [name for name in unique if unique[name]] + [
+        name for name in sources if name not in (*documents, *chats)
+    ]
     text_bytes = sum(finding.text_bytes / finding.share_read for finding in sources.values())
     vocab_size = min(32768, _power_of_two(max(512, text_bytes / TEXT_BYTES_PER_ENTRY / 2)))
     lines += [
         "  bpe:  # to use a model's own tokenizer, replace `train_on` and `vocab_size` with `pretrained: <hub id>`",
         _line("kind", "tokenizer"),
-        _line("train_on", list(sources)),
+        _line("train_on", train_on),
         _line("vocab_size", vocab_size, "small, as there is little text" * (vocab_size < 32768)),
     ]
     if documents:
         lines += ["", "  shards:  # for pretraining: deduplicated, shuffled token ids"]
-        lines += [_line("kind", "token_shards"), _line("sources", documents), _line("tokenizer", "bpe")]
+        lines += [_line("kind", "token_shards"), _line("sources", ["unique_documents"]), _line("tokenizer", "bpe")]
         lines += [_line("context", 1024, "tokens in a training window")]
     if chats:
         sizes = [size for name in chats for size in sources[name].row_bytes] or [0]
         # No row has more tokens than bytes, so at least the shortest fits.
         length = _power_of_two(max(2048, float(np.percentile(sizes, 95)) / BYTES_PER_TOKEN, min(sizes)))
         lines += ["", "  sft:  # for fine-tuning: packed conversations with loss masks"]
-        lines += [_line("kind", "sft_pack"), _line("sources", chats), _line("tokenizer", "bpe")]
+        lines += [_line("kind", "sft_pack"), _line("sources", ["unique_chats"]), _line("tokenizer", "bpe")]
         lines += [_line("sequence_length", length, "longer conversations are dropped and counted")]
     return "\n".join(lines) + "\n"
 
@@ -67,9 +80,12 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
 def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]:
     shape = finding.guess.shape
     shape_name = "conversations" if finding.conversations else "documents"
-    yield _line(name, None, f"{shape_name}; columns read: {', '.join(shape.values())}", indent=2)
+    yield _line(name, None, f"{shape_name}; columns read: {', '.join(finding.read or shape.values())}", indent=2)
     for key, value in finding.settings.items():
-        yield _line(key, value, f"a guess: {finding.guess.reason}" * (key == next(iter(shape))))
+        comments = {next(iter(shape)): f"a guess: {finding.guess.reason}", "separator": "a guess: the files hold it"}
+        yield _line(key, value, comments.get(key, ""))
+    if unread := unread_summary(unread_in(finding.summaries)):
+        yield f"    {_comment(f'Not read: {unread}. Name a column to read it, or list it under `ignore`.')}"
     if finding.exclude:
         yield _line("exclude", finding.exclude, "not data, or read by another source")
     if finding.bad_rows:
@@ -80,7 +96,7 @@ def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]
     if train_on_all:
         yield _line("split", "train", "every row would be held out otherwise; remove this once you add training data")
     elif finding.split:
-        yield _line("split", finding.split, "going by the folder's name")
+        yield _line("split", finding.split, "going by the name; make it `train` if that is wrong")
     elif finding.held_out:
         yield f"    {_comment(f'Held out, going by the name: {some(finding.held_out)}.')}"
 

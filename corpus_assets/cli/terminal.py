@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from rich.console import Console
@@ -17,6 +17,7 @@ from corpus_assets.core.engine import Outcome
 from corpus_assets.core.markdown import printable
 from corpus_assets.report.figures import headline
 
+OPEN, CLOSE = "⟦", "⟧"
 _STYLES = {"built": "green", "passed": "green", "fresh": "green", "reused": "cyan", "failed": "bold red"}
 
 
@@ -64,6 +65,14 @@ class Terminal:
         if not done:
             self._bars.reset(self._bar)
         self._bars.update(self._bar, completed=done, total=total, description=self._asset + label)
+
+
+def bracketed(spans: Iterable[tuple[str, bool]]) -> Text:
+    """Stretches of users' text, with those that are trained on marked."""
+    text = Text()
+    for span, trained in spans:
+        text.append(f"{OPEN}{printable(span)}{CLOSE}" if trained else printable(span), "green" if trained else "")
+    return text
 
 
 def print_json(value: object) -> None:

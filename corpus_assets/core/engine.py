@@ -73,7 +73,7 @@ class Engine:
     def __enter__(self) -> Engine:
         waiting = f"Waiting for another run that is using {self.store.output}."
         self._cleanup.enter_context(self.store.locked(lambda: self.observer.note(waiting)))
-        for opened in (self.workers, self.digests, self._rereading):
+        for opened in (self.workers, self.workers.sidecar, self.digests, self._rereading):
             self._cleanup.callback(opened.close)
         self.digests.workers = self._rereading.workers = self.workers
         return self
@@ -120,7 +120,15 @@ class Engine:
         return outcomes
 
     def prepare(self, names: list[str]) -> None:
-        """Hash the outside files, and start the workers if there is much to read. It only saves time later."""
+        """Begin slow work, hash the outside files, and start the workers if there is much to read. It saves time."""
+        for job in (
+            replace(self.job(name), retrain=self.retrain) for name in names if self.recipe.assets[name].starts_early
+        ):
+            with suppress(Exception):  # the build itself meets the same error, and reports it
+                stage, published = stage_of(job.settings), self.store.published(job.name)
+                now = fingerprint_of(job, stage)
+                if not published or reasons_to_rebuild(job, stage, now, published):
+                    stage.head_start(replace(job, outside=now.outside))
         jobs = [self.job(name) for name in names if self.recipe.assets[name].reads_files]
         waiting = iter([(stage_of(job.settings).outside, job) for job in jobs])
 
@@ -186,6 +194,8 @@ class Engine:
             result = run_check(files_match_manifest, job, job.input(name))
             if not result.passed:
                 raise CorpusError(f"The input {name} is damaged: {result.message}")
+            if job.input(name).manifest.fingerprint.version != stage_of(self.recipe.assets[name]).version:
+                raise CorpusError(f"The input {name} is from a release that built it differently. Build that first.")
         with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
             building = replace(job, building=True, outside=fingerprint.outside)
             stats = stage.build(building, folder)
@@ -231,7 +241,7 @@ class Engine:
 
 def _as_built(job: Job[Any], asset: Asset) -> Job[Any]:
     then = asset.manifest.fingerprint
-    settings = type(job.settings).model_validate(then.settings)
+    settings = type(job.settings).model_validate(job.settings.as_recorded(then.settings))
     return replace(job, settings=settings, seed=then.seed, input_hashes=asset.manifest.inputs)
 
 

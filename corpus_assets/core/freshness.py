@@ -25,8 +25,9 @@ def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, publi
         reasons.append("this release builds it differently")
     if stage.seeded and then.seed != now.seed:
         reasons.append(f"seed changed from {then.seed} to {now.seed}")
-    for key in then.settings | now.settings:
-        before, after = then.settings.get(key), now.settings.get(key)
+    recorded = job.settings.as_recorded(then.settings)
+    for key in recorded | now.settings:
+        before, after = recorded.get(key), now.settings.get(key)
         if before != after:
             reasons.append(f"{key} changed from {json.dumps(before)} to {json.dumps(after)}")
     reasons += outside_changes(then.outside, now.outside)

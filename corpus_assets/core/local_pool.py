@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -34,14 +35,15 @@ def local_cores() -> int:
 
 
 class LocalPool:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, preload: str = "pyarrow.compute", hidden: tuple[str, ...] = ()) -> None:
+        """Each process imports `preload` at once, and behaves as if the `hidden` modules were not installed."""
         from loky.backend import get_context
 
         self.slots = count
         # Unlike `spawn`, loky's start method does not run the caller's script again in each worker.
-        self._executor = ProcessPoolExecutor(count, get_context("loky"), _prepare_worker, (os.getpid(),))
+        self._executor = ProcessPoolExecutor(count, get_context("loky"), _prepare_worker, (os.getpid(), hidden))
         for _ in range(count):
-            self._executor.submit(_import, "pyarrow.compute")  # nearly every task needs it
+            self._executor.submit(_import, preload)
 
     def submit(self, task: Callable[[], Result]) -> Future[Result]:
         return self._executor.submit(task)
@@ -66,7 +68,8 @@ def _import(module: str) -> None:
     import_module(module)
 
 
-def _prepare_worker(parent: int) -> None:
+def _prepare_worker(parent: int, hidden: tuple[str, ...]) -> None:
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and stops us
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a core each
     tune_process()

@@ -60,6 +60,11 @@ class Settings(BaseModel):
     group: ClassVar[str]
     reads_files: ClassVar[bool] = False  # whether its outside files get a node of their own in the graph
 
+    @property
+    def starts_early(self) -> bool:
+        """Whether its stage has a `head_start` to run."""
+        return False
+
     @classmethod
     def references_in(cls, values: Mapping[str, Any]) -> Iterator[Reference]:
         """Works on unvalidated values too, so that a recipe's mistakes are reported all at once."""
@@ -79,6 +84,13 @@ class Settings(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+    @classmethod
+    def as_recorded(cls, recorded: dict[str, Any]) -> dict[str, Any]:
+        """An asset's settings in this release's terms: one added since has its default, and one dropped is gone."""
+        fields = {info.alias or name: info for name, info in cls.model_fields.items()}
+        defaults = {key: info.default for key, info in fields.items() if not info.is_required()}
+        return {key: value for key, value in (defaults | recorded).items() if key in fields and value is not None}
 
 
 @dataclass(frozen=True)

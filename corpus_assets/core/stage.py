@@ -86,6 +86,7 @@ class Stage(Generic[S]):
     build: Callable[[Job[S], Path], Stats]  # fills an empty folder
     # Name to content hash, for all that the build reads other than input assets. It writes nothing.
     outside: Callable[[Job[S]], dict[str, str]] = lambda _job: {}
+    head_start: Callable[[Job[S]], None] = lambda _job: None  # begins work for `build` that needs no input asset
     seeded: bool = False  # whether a new recipe seed rebuilds it
     frozen: bool = False  # kept when its input assets change, and no version is deleted
     preview: Callable[[Job[S], Asset], dict[str, str]] = lambda _job, _asset: {}  # title to Markdown

@@ -12,6 +12,7 @@ from typing import Protocol, TypeVar
 
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.local_pool import LocalPool, local_cores
+from corpus_assets.core.sidecar import Sidecar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -48,6 +49,7 @@ class Workers:
     def __init__(self, setting: int | str, output: Path, observer: Observer) -> None:
         self.scheduler = setting if isinstance(setting, str) and setting != "auto" else None
         self.count = setting if isinstance(setting, int) else local_cores()  # on this machine
+        self.sidecar = Sidecar()
         self._output = output
         self._observer = observer
         self._pool: Pool | None = None

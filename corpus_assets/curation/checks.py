@@ -14,7 +14,7 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.curation.examples import READABLE_BYTES
 from corpus_assets.curation.pieces import with_withheld
-from corpus_assets.curation.reference import Said, first_shared, jaccard, read_said
+from corpus_assets.curation.reference import Said, first_shared, jaccard, read_said, reply_jaccard
 from corpus_assets.curation.settings import Decontaminate, NearDedup
 from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.checks import require_balance, rows_offered
@@ -63,11 +63,13 @@ def no_copies_remain(_job: Job[NearDedup], asset: Asset) -> str:
 
 @check()
 def dropped_rows_are_similar(job: Job[NearDedup], asset: Asset) -> str:
-    """Sampled dropped rows, read again, are about as similar to the row that they name as `threshold` demands."""
+    """Sampled dropped rows, read again, are about as like their match as `threshold` demands, in their replies too."""
     rows = with_withheld(input_rows(job, job.settings.sources)[0])
     found = []
     for place, row, matches in _sampled_pairs(job, asset, rows, rows):
-        found.append(max(jaccard(row, match) for match in matches))
+        # Release 0.1.0 did not compare replies, and what it built is judged by its own rule.
+        measures = (jaccard, reply_jaccard) if asset.manifest.fingerprint.version > 1 else (jaccard,)
+        found.append(max(min(measure(row, match) for measure in measures) for match in matches))
         if found[-1] < job.settings.threshold - ESTIMATE_ERROR:
             raise CheckFailed(f"{place}, but their similarity is {found[-1]:.2f}.")
     return f"{len(found):,} pairs; the least similarity is {min(found):.2f}." if found else "No pair to read."
@@ -92,9 +94,12 @@ def kept_rows_are_clean(job: Job[Decontaminate], asset: Asset) -> str:
     _require_none_equal(rows, np.ones(len(rows), bool), benchmarks.table, "a benchmark row")
     n, ours, theirs = job.settings.ngram, _sample(job, asset, rows), _sample(job, asset, benchmarks)
     known = {gram: position for position, row in theirs.items() for gram in row.ngrams(n, benchmark=True)}
+    openings = {opening: position for position, row in theirs.items() for opening in row.short_openings(n)}
     for position, row in ours.items():
         if gram := next((gram for gram in row.ngrams(n, benchmark=False) if gram in known), None):
             raise CheckFailed(f"{rows.place(position)} is kept, but overlaps {benchmarks.place(known[gram])}.")
+        if quoted := next((opening for opening in openings if f" {opening} " in row.wording), None):
+            raise CheckFailed(f"{rows.place(position)} is kept, but quotes {benchmarks.place(openings[quoted])}.")
     return f"{len(rows):,} rows compared by hash; {len(ours):,} with {len(theirs):,} benchmark rows word by word."
 
 

@@ -71,4 +71,4 @@ def _search(
     return np.concatenate(found), counts
 
 
-STAGE = Stage(version=1, build=build, preview=preview)
+STAGE = Stage(version=2, build=build, preview=preview)

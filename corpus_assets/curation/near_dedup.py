@@ -58,9 +58,11 @@ def _drop(job: Job[NearDedup], folder: Path, account: Account, found: list[Array
 def _by_rank(rows: Rows) -> Array:
     """Positions, with the best claim to stay first: test, validation, then training, each in input order.
 
-    Withheld rows come last in their split, so they displace rows of the later splits only.
+    Withheld rows come last in their split, so they displace rows of the later splits only. A row that
+    token assets will leave out comes after the others of its split, or it would take a good twin with it.
     """
-    return np.argsort(TEST - rows.table["split"], kind="stable").astype(np.uint32)
+    claims = 2 * (TEST - rows.table["split"]) + (rows.table["flags"] != 0)
+    return np.argsort(claims, kind="stable").astype(np.uint32)
 
 
 def _inverse(order: Array) -> Array:
@@ -69,4 +71,4 @@ def _inverse(order: Array) -> Array:
     return ranks
 
 
-STAGE = Stage(version=1, build=build, preview=preview)
+STAGE = Stage(version=2, build=build, preview=preview)

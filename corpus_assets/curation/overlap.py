@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, slices, string_buffers, strings
+from corpus_assets.core.arrays import Array, groups, offsets_of, ranges, slices, string_buffers, strings
 from corpus_assets.core.cache import EntryWriter, mapped
 from corpus_assets.core.stage import Job
-from corpus_assets.curation.ngrams import ngram_hashes
-from corpus_assets.curation.passages import OPENING, PROMPT, turns_of
+from corpus_assets.curation.characters import WHOLE
+from corpus_assets.curation.ngrams import QUOTABLE_WORDS, ngram_hashes, opening_slots, run_hashes, runs_opening_with
+from corpus_assets.curation.passages import OPENING, PROMPT, passages_of
 from corpus_assets.curation.pieces import PieceWork
-from corpus_assets.curation.words import split_words, whole_hashes
+from corpus_assets.curation.words import Words, split_words, whole_hashes
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.reading import Bunch, read_batches
 
-OVERLAP_VERSION = 1  # raise it when the same words would give another entry
+OVERLAP_VERSION = 2  # raise it when the same words would give another entry
 GRAM = np.dtype([("hash", "<u8"), ("index", "<u4")])
+SHORT = np.dtype([("slot", "<u4"), ("words", "<u2")])  # where to look for a short opening, and its length
 # A row of a piece; a benchmark; the row of it with which the most n-grams are shared, and how many.
 HIT = np.dtype([("index", "<u4"), ("benchmark", "<u4"), ("match", "<u4"), ("shared", "<u4")])
 CHUNK_GRAMS = 1 << 20
@@ -35,6 +39,7 @@ class Index:
     folder: Path
     benchmarks: tuple[int, ...]  # those that have any text
     bits: int
+    short_lengths: tuple[int, ...]  # in words, of the openings that are too short for an n-gram but may be quoted
 
     def read(self, name: str, dtype: type[np.generic]) -> Array:
         return np.frombuffer(mapped(self.folder / name), dtype)
@@ -46,7 +51,14 @@ def index_benchmarks(works: Sequence[PieceWork], n: int, folder: Path) -> Index:
         work.complete(partial(_write_grams, n), "reading benchmarks")
         if count := _index_one(work, folder / f"{number}.hashes", folder / f"{number}.rows"):
             counts[number] = count
-    index = Index(folder, tuple(counts), max(FILTER_BITS, (8 * sum(counts.values())).bit_length()))
+    short = np.concatenate(
+        [np.empty(0, SHORT), *(np.frombuffer(entry.meta, SHORT) for work in works for entry, _, _ in work.entries())]
+    )
+    openings = _filled(folder / "openings", np.uint8(0), 1 << FILTER_BITS)
+    openings[short["slot"]] = 1
+    openings.flush()
+    bits = max(FILTER_BITS, (8 * sum(counts.values())).bit_length())
+    index = Index(folder, tuple(counts), bits, tuple(np.unique(short["words"]).tolist()))
     present = _filled(folder / "filter", np.uint8(0), 1 << index.bits)
     for number, count in counts.items():
         hashes = index.read(f"{number}.hashes", np.uint64)
@@ -62,14 +74,16 @@ def benchmark_work(job: Job[Any], rows: Rows, n: int) -> PieceWork:
 
 def write_hits(index: Index, n: int, bunch: Bunch, entry: EntryWriter) -> None:
     """A HIT for each row of the bunch and each benchmark that it overlaps."""
-    present = index.read("filter", np.bool_)
+    present, openings = index.read("filter", np.bool_), index.read("openings", np.bool_)
     benchmarks = {
         number: (index.read(f"{number}.hashes", np.uint64), index.read(f"{number}.rows", np.uint32))
         for number in index.benchmarks
     }
-    for batch in _grams(bunch, n, short_kinds=(OPENING, PROMPT)):
+    for passages in _passages(bunch):
         votes: dict[int, list[tuple[Array, Array]]] = {}
-        for rows, hashes in batch:
+        quotes = runs_opening_with(passages.words, openings, index.short_lengths) if index.short_lengths else ()
+        for texts, hashes in chain(_grams(passages, n, short_kinds=(OPENING, PROMPT)), quotes):
+            rows = passages.rows[texts]
             suspects = np.flatnonzero(present.take(_top(hashes, index.bits)))
             suspects = suspects[np.argsort(hashes[suspects])]  # searches in order stay in the processor's cache
             rows, hashes = rows[suspects], hashes[suspects]
@@ -96,34 +110,60 @@ def best_hits(hits: Array) -> Array:
     return hits[np.unique(hits["index"], return_index=True)[1]]
 
 
-def _grams(bunch: Bunch, n: int, short_kinds: tuple[int, ...]) -> Iterator[Iterator[tuple[Array, Array]]]:
-    """For each batch, chunks of rows and hashes: of every n-gram, and of each passage of these kinds that has none."""
+@dataclass(frozen=True)
+class _Passages:
+    """The documents or turns of one batch."""
 
-    def chunks(texts: Any, rows: Array, may_match_whole: Array) -> Iterator[tuple[Array, Array]]:
-        for passages, hashes in ngram_hashes(split_words(texts), n, weighted=True):
-            may_match_whole[passages] = False
-            yield rows[passages], hashes
-        short = np.flatnonzero(may_match_whole)
-        yield rows[short], whole_hashes(texts, short)
+    texts: pa.LargeStringArray
+    words: Words
+    rows: Array  # of each, in the bunch
+    kinds: Array
 
+
+def _passages(bunch: Bunch) -> Iterator[_Passages]:
     first = 0
     for batch in read_batches(bunch):
         texts, rows = batch.texts, first + np.arange(len(batch.texts))
         first += len(rows)
         kinds = np.full(len(rows), OPENING)
         if bunch.columns.conversation:
-            turns = [turns_of(row) if row else [] for row in slices(*string_buffers(texts))]
+            turns = [passages_of(row) if row else [] for row in slices(*string_buffers(texts))]
             texts = strings([text for row in turns for _, text in row])
             kinds = np.array([kind for row in turns for kind, _ in row])
             rows = np.repeat(rows, np.fromiter(map(len, turns), np.int64, len(turns)))
-        yield chunks(texts, rows, np.isin(kinds, short_kinds))
+        yield _Passages(texts, split_words(texts), rows, kinds)
+
+
+def _grams(passages: _Passages, n: int, short_kinds: tuple[int, ...]) -> Iterator[tuple[Array, Array]]:
+    """Chunks of passages and hashes: of every n-gram, and of each passage of these kinds that has none."""
+    may_match_whole = np.isin(passages.kinds, short_kinds)
+    for texts, hashes in ngram_hashes(passages.words, n, weighted=True):
+        may_match_whole[texts] = False
+        yield texts, hashes
+    short = np.flatnonzero(may_match_whole)
+    yield short, whole_hashes(passages.texts, short)
 
 
 def _write_grams(n: int, bunch: Bunch, entry: EntryWriter) -> None:
-    # A later prompt such as "Why?" identifies no question, so only a short opening is indexed whole.
-    for batch in _grams(bunch, n, short_kinds=(OPENING,)):
-        for rows, hashes in batch:
-            entry.write(np.rec.fromarrays([hashes, rows], dtype=GRAM))
+    """The entry's metadata is a SHORT for each opening that may be quoted whole."""
+    short = [np.empty(0, SHORT)]
+    for passages in _passages(bunch):
+        # A later prompt such as "Why?" identifies no question, so only a short opening is indexed whole.
+        for texts, hashes in _grams(passages, n, short_kinds=(OPENING,)):
+            entry.write(np.rec.fromarrays([hashes, passages.rows[texts]], dtype=GRAM))
+        words = passages.words
+        weights = np.diff(offsets_of(words.quarters)[words.offsets])
+        quotable = np.flatnonzero(
+            (passages.kinds == OPENING) & (weights >= QUOTABLE_WORDS * WHOLE) & (weights < n * WHOLE)
+        )
+        for length, members in groups(np.diff(words.offsets)[quotable]):
+            texts = quotable[members]
+            starts = words.offsets[texts]
+            entry.write(np.rec.fromarrays([run_hashes(words, starts, length), passages.rows[texts]], dtype=GRAM))
+            first_words = words.hashes[ranges(starts, np.full(len(starts), QUOTABLE_WORDS))]
+            slots = opening_slots(first_words, 1 << FILTER_BITS)[::QUOTABLE_WORDS]
+            short.append(np.rec.fromarrays([slots, np.full(len(slots), length)], dtype=SHORT))
+    entry.meta = np.concatenate(short).tobytes()
 
 
 def _wanted_grams(work: PieceWork) -> Iterator[tuple[Array, Array]]:

@@ -5,13 +5,16 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.characters import LETTER, SEPARATOR, WHOLE, class_of
 from corpus_assets.curation.minhash import SHINGLE
-from corpus_assets.curation.passages import OPENING, PROMPT, dialogue_of, turns_of
+from corpus_assets.curation.ngrams import QUOTABLE_WORDS
+from corpus_assets.curation.passages import OPENING, PROMPT, dialogue_and_replies, passages_of
 from corpus_assets.curation.words import VERBATIM_BYTES
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.parts import read_texts
@@ -28,14 +31,26 @@ class Said:
 
     @property
     def dialogue(self) -> str:
-        return dialogue_of(self.text) if self.conversation else self.text
+        return dialogue_and_replies(self.text)[0] if self.conversation else self.text
 
-    def shingles(self) -> set[Gram]:
-        words = words_of(self.dialogue)
-        return set(zip(*(words[skip:] for skip in range(SHINGLE)), strict=False)) or {_whole(self.dialogue)}
+    @property
+    def passages(self) -> list[tuple[int, str]]:
+        return passages_of(self.text) if self.conversation else [(OPENING, self.text)]
+
+    def short_openings(self, n: int) -> Iterator[str]:
+        """Those of a benchmark row that are too short for an n-gram, yet long enough to know anywhere."""
+        for kind, text in self.passages:
+            words = words_of(text)
+            if kind == OPENING and _weighted_ngrams(words, QUOTABLE_WORDS) and not _weighted_ngrams(words, n):
+                yield " ".join(words)
+
+    @cached_property
+    def wording(self) -> str:
+        """Each word between two spaces, and each passage on a line of its own."""
+        return "\n".join(f" {' '.join(words_of(text))} " for _, text in self.passages)
 
     def ngrams(self, n: int, *, benchmark: bool) -> Iterator[Gram]:
-        for kind, text in turns_of(self.text) if self.conversation else [(OPENING, self.text)]:
+        for kind, text in self.passages:
             if grams := _weighted_ngrams(words_of(text), n):
                 yield from grams
             elif kind == OPENING or (kind == PROMPT and not benchmark):
@@ -49,13 +64,31 @@ def read_said(job: Job[Any], rows: Rows, positions: Array) -> list[Said]:
 
 
 def jaccard(one: Said, other: Said) -> float:
-    first, second = one.shingles(), other.shingles()
+    return _text_jaccard(one.dialogue, other.dialogue)
+
+
+def reply_jaccard(one: Said, other: Said) -> float:
+    """1 unless both are conversations."""
+    if not (one.conversation and other.conversation):
+        return 1.0
+    return _text_jaccard(dialogue_and_replies(one.text)[1], dialogue_and_replies(other.text)[1])
+
+
+def _text_jaccard(one: str, other: str) -> float:
+    first, second = _shingles(one), _shingles(other)
     return len(first & second) / len(first | second)
+
+
+def _shingles(text: str) -> set[Gram]:
+    words = words_of(text)
+    return set(zip(*(words[skip:] for skip in range(SHINGLE)), strict=False)) or {_whole(text)}
 
 
 def first_shared(row: Said, benchmark: Said, n: int) -> str | None:
     known = set(benchmark.ngrams(n, benchmark=True))
-    return next((" ".join(gram).strip() for gram in row.ngrams(n, benchmark=False) if gram in known), None)
+    shared = (" ".join(gram).strip() for gram in row.ngrams(n, benchmark=False) if gram in known)
+    quoted = (opening for opening in benchmark.short_openings(n) if f" {opening} " in row.wording)
+    return next(chain(shared, quoted), None)
 
 
 def words_of(text: str, *, symbols: bool = False) -> list[str]:

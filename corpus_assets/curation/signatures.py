@@ -22,12 +22,12 @@ from corpus_assets.curation.minhash import (
     similarities,
     sketches_of,
 )
-from corpus_assets.curation.passages import dialogue_of
+from corpus_assets.curation.passages import dialogue_and_replies
 from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.reading import Bunch, read_batches
 
-SIGNATURE_VERSION = 2  # raise it when the same words would give another entry
+SIGNATURE_VERSION = 3  # raise it when the same words would give another entry
 KEYS = BANDS + 1
 PAIRS_A_TASK = 4 * AT_ONCE
 PAIR_COST = 100  # a pair of tiny rows takes as long as tokenizing this many bytes
@@ -44,6 +44,9 @@ class Signatures:
         work.complete(partial(_sign, width), "signing")
         self._paths, self._places = work.paths, np.empty(len(rows), _PLACE)
         self._footprints = np.empty(len(rows), np.uint64)
+        # Only a conversation has a sketch of its replies; that of a document has the size 0.
+        has_conversations = any(file.content.columns.conversation for file in rows.files)
+        self._reply_places = np.zeros(len(rows) if has_conversations else 0, _PLACE)
         self._spill(work, ranks)
 
     def _spill(self, work: PieceWork, ranks: Array) -> None:
@@ -53,7 +56,7 @@ class Signatures:
             )
             for number, (entry, indices, positions) in enumerate(work.entries()):
                 offset = first = 0
-                for count, hashes in entry.meta:
+                for count, hashes, reply_hashes in entry.meta:
                     prints = np.frombuffer(entry.payload, np.uint64, count, offset)
                     offset += prints.nbytes
                     table = np.frombuffer(entry.payload, np.uint32, (1 + KEYS) * count, offset).reshape(-1, count)
@@ -66,6 +69,11 @@ class Signatures:
                     for file, keys in zip(band_files, table[1:].take(chosen, axis=1), strict=True):
                         file.write(keys.data)
                     offset, first = offset + table.nbytes + 8 * hashes, first + count
+                    if reply_hashes:
+                        sizes = np.frombuffer(entry.payload, np.int64, count, offset)
+                        self._reply_places["entry"][ranked], self._reply_places["size"][ranked] = number, sizes[chosen]
+                        self._reply_places["start"][ranked] = offset // 8 + count + offsets_of(sizes)[chosen]
+                        offset += 8 * (count + reply_hashes)
 
     def buckets(self, band: int) -> tuple[Array, Array]:
         """The rows that share their key in this band, by key and then by rank, and which of them start a bucket."""
@@ -79,14 +87,17 @@ class Signatures:
         return pairs[:, 0][shared], leads[:-1][shared]
 
     def similar(self, first: Array, second: Array) -> Array:
-        """Which of these pairs reach the threshold."""
+        """Which of these pairs reach the threshold: as a whole and, where both are conversations, in their replies."""
         pairs = np.stack([first, second], axis=1)
         similar = may_reach(self._threshold, self._places["size"][pairs], self._footprints[pairs])
-        similar[np.flatnonzero(similar)] = self._similarities(pairs[similar]) >= self._threshold
+        similar[np.flatnonzero(similar)] = self._similarities(self._places, pairs[similar]) >= self._threshold
+        if len(self._reply_places):
+            both = np.flatnonzero(similar & self._reply_places["size"][pairs].all(axis=1))
+            similar[both] = self._similarities(self._reply_places, pairs[both]) >= self._threshold
         return similar
 
-    def _similarities(self, pairs: Array) -> Array:
-        chunks = (self._places[pairs[start : start + PAIRS_A_TASK]] for start in range(0, len(pairs), PAIRS_A_TASK))
+    def _similarities(self, places: Array, pairs: Array) -> Array:
+        chunks = (places[pairs[start : start + PAIRS_A_TASK]] for start in range(0, len(pairs), PAIRS_A_TASK))
         tasks = [
             ({entry: self._paths[entry] for entry in np.unique(chunk["entry"]).tolist()}, chunk) for chunk in chunks
         ]
@@ -95,19 +106,28 @@ class Signatures:
 
 
 def _sign(width: int, bunch: Bunch, entry: EntryWriter) -> None:
-    """For each batch: footprints, sizes, the keys band by band, then the sketches, aligned as KEYS is odd."""
+    """For each batch: footprints, sizes, the keys band by band, then the sketches, aligned as KEYS is odd.
+
+    For conversations, the sizes and the sketches of their replies follow.
+    """
     entry.meta = []
     for batch in read_batches(bunch):
         texts = batch.texts
         if not len(texts):
             continue
+        replies: tuple[Array, Array] | None = None
         if bunch.columns.conversation:
-            texts = strings([dialogue_of(row) if row else "" for row in slices(*string_buffers(texts))])
+            said = [dialogue_and_replies(row) if row else ("", "") for row in slices(*string_buffers(texts))]
+            texts, replies = strings([whole for whole, _ in said]), sketches_of(strings([own for _, own in said]))
         sizes, sketches = sketches_of(texts)
-        entry.write(footprints(sizes, sketches))
-        for values in (sizes.astype(np.uint32), band_keys(sizes, sketches, width), sketches):
+        keys = band_keys(sizes, sketches, width)
+        if replies:
+            # Questions about one passage fill a bucket, in which two real copies may never be compared. So every
+            # second band also goes by the replies. The others still pair a conversation with a document.
+            keys[2::2] ^= band_keys(*replies, 1)[2::2]
+        for values in (footprints(sizes, sketches), sizes.astype(np.uint32), keys, sketches, *(replies or ())):
             entry.write(values)
-        entry.meta.append((len(sizes), len(sketches)))
+        entry.meta.append((len(sizes), len(sketches), len(replies[1]) if replies else 0))
 
 
 def _compare(task: tuple[dict[int, Path], Array]) -> Array:

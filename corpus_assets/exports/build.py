@@ -50,6 +50,7 @@ def _describe(job: Job[Export]) -> ExportManifest:
         tokenizer_name=_tokenizer_name(job),
         splits={name: size for name, size in sizes.items() if size.documents},
         unpacked=job.settings.unpacked,
+        bos_token_id=facts.get("bos_token_id"),
     )
 
 

@@ -20,7 +20,7 @@ class SplitSize(msgspec.Struct, frozen=True):
     tokens: int
 
 
-class ExportManifest(msgspec.Struct, frozen=True):
+class ExportManifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str
     input_sha256: str
     input_dtype: str
@@ -34,6 +34,7 @@ class ExportManifest(msgspec.Struct, frozen=True):
     tokenizer_name: str | None  # what nanotron loads
     splits: dict[str, SplitSize]  # those that have documents
     unpacked: bool
+    bos_token_id: int | None = None  # where one opens each document
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -27,7 +27,9 @@ GPT2_DELIMITER = 50256
 
 
 def _delimited(split: Run, start: int, stop: int) -> Iterator[Array]:
-    """Every document ends in EOS, so moving the last EOS to the front puts one before each."""
+    """A BOS is the delimiter where there is one. Else, moving the last EOS to the front puts one before each."""
+    if split.manifest.bos_token_id is not None:
+        return split.stream().views(start, stop)
     first = [np.array([split.manifest.eos_token_id], split.manifest.dtype)] * (start == 0)
     return chain(first, split.stream().views(max(start - 1, 0), stop - 1))
 
@@ -56,15 +58,17 @@ def _read_shard(path: Path) -> Array:
 def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
     eos, pattern = np.array([split.manifest.eos_token_id]), f"{split.split}-*.bin"
     shards = map(_read_shard, sorted(folder.glob(pattern)))
-    require_same(pattern, "token", chain(shards, [eos]), chain([eos], split.ids()))
+    moved = [eos] if split.manifest.bos_token_id is None else []
+    require_same(pattern, "token", chain(shards, moved), chain(moved, split.ids()))
 
 
 def pitfall(split: Run) -> str | None:
     if split.manifest.dtype.itemsize > 2:
         return "The ids need uint32, which llm.c's train_llama3.py reads, but not its C loader or modded-nanogpt."
-    if (eos := split.manifest.eos_token_id) != GPT2_DELIMITER:
+    first = split.manifest.eos_token_id if split.manifest.bos_token_id is None else split.manifest.bos_token_id
+    if first != GPT2_DELIMITER:
         return (
-            f"Documents begin with the id {eos}, but modded-nanogpt looks for {GPT2_DELIMITER}. Change that id and "
+            f"Documents begin with the id {first}, but modded-nanogpt looks for {GPT2_DELIMITER}. Change that id and "
             f"the vocabulary size ({split.manifest.vocab_size:,}) in the trainer, or use the gpt2 tokenizer."
         )
     return None

@@ -92,7 +92,8 @@ def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
 
 
 def pitfall(split: Run) -> str | None:
-    if split.manifest.masked or not split.stream().manifest["sources_with_special_tokens"]:
+    opens_with_eos = split.manifest.bos_token_id == split.manifest.eos_token_id
+    if split.manifest.masked or not (opens_with_eos or split.stream().manifest["sources_with_special_tokens"]):
         return None
     found = sum(int(np.count_nonzero(ids == split.manifest.eos_token_id)) for ids in blocks(split.ids(), COMPARE_ITEMS))
     if found == len(split.lengths):

@@ -1,4 +1,4 @@
-"""Whether packs may be merged: one length, one tokenizer, and no pack twice."""
+"""Whether packs may be merged: one length, one tokenizer, one use of BOS, and no pack twice."""
 
 from __future__ import annotations
 
@@ -23,6 +23,18 @@ def require_agreement(packs: dict[str, Pack]) -> None:
                 f"{first} and {second} come from different tokenizers: {key} is {ours} in {first} and {theirs} in "
                 f"{second}. Their ids do not mean the same, so tokenize one again, or leave it out."
             )
+    _require_one_framing(packs)
+
+
+def _require_one_framing(packs: dict[str, Pack]) -> None:
+    """A pack's first token is the first of a document, so it shows whether BOS is in use."""
+    known = {pack.metadata.tokenizer_info.bos_token_id for pack in packs.values()} - {None}
+    opened = {int(pack.tokens[0]) in known: name for name, pack in reversed(packs.items())}
+    if len(opened) > 1:
+        raise CorpusError(
+            f"The documents of {opened[True]} open with BOS, and those of {opened[False]} do not, so the model would "
+            "see two ways to start one. Make one again with the other's `bos` on its token shards, or leave it out."
+        )
 
 
 def _tokenizer_difference(one: Pack, other: Pack) -> tuple[str, object, object] | None:

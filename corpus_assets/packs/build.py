@@ -34,6 +34,7 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
             "name_or_path": shards["tokenizer_name"],
             "eos_token_id": shards["eos_token_id"],
             "sha256": shards["tokenizer_sha256"],
+            **{key: shards[key] for key in ["bos_token_id"] if key in shards},
         },
         "max_seq_len": settings.max_seq_len,
         "total_length": total,

@@ -32,6 +32,8 @@ class PackTokenizer(msgspec.Struct, frozen=True):
     name_or_path: str
     eos_token_id: Annotated[int, msgspec.Meta(ge=0)] | None
     sha256: str | None = None
+    # Where one opens each document. Another tool may record it without using it, or use it without a record.
+    bos_token_id: int | None = None
 
 
 class Origin(msgspec.Struct, frozen=True):

@@ -41,7 +41,7 @@ class Entry:
             return False
         manifest, stage = self.asset.manifest, stage_of(self.settings)
         then = manifest.fingerprint
-        if then.settings != self.settings.as_json() or then.version != stage.version:
+        if self.settings.as_recorded(then.settings) != self.settings.as_json() or then.version != stage.version:
             return True
         if stage.seeded and then.seed != self.seed:
             return True
@@ -158,6 +158,15 @@ class Report:
     @property
     def accounts(self) -> list[Entry]:
         return [entry for entry in self.entries if "rows_read" in entry.stats]
+
+    @property
+    def unread(self) -> list[tuple[Entry, str, int]]:
+        """The most frequent of each source's unread columns and keys, with their row counts."""
+        return [
+            (entry, name, rows)
+            for entry in self.entries
+            for name, rows in list(entry.stats.get("unread_columns", {}).items())[: figures.MOST_ENTRIES]
+        ]
 
     @property
     def checks(self) -> list[CheckResult]:

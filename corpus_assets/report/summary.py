@@ -60,6 +60,11 @@ def as_markdown(report: Report) -> str:
         ],
     )
     parts += _section(
+        "Columns that were not read",
+        ("source", "column or key", "rows"),
+        [(_name(entry.name), cell(name), rows) for entry, name, rows in report.unread],
+    )
+    parts += _section(
         "Source mix",
         ("asset", "source", "training tokens", "share"),
         [

@@ -1,7 +1,7 @@
 """Reads `torch.save` archives into NumPy, without torch and without running anything that a file names.
 
 `torch.load(weights_only=True)` is safe too, but unpickles in Python, ten times slower. Here the C unpickler
-runs, and every name on the allow-list resolves to a builtin container or to a stand-in from this module.
+runs, and every name on the allow-list resolves to a builtin container or to an inert stand-in.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.rollouts.stand_ins import FUNCTIONS, stand_in_for
 
 Convert = Callable[[Array], Any]
 BFLOAT16 = np.dtype(np.float32, metadata={"widened_from": "bfloat16"})  # NumPy has no such type
@@ -112,7 +113,7 @@ class _Unpickler(pickle.Unpickler):
     def __init__(self, archive: _Archive, convert: Convert | None) -> None:
         super().__init__(archive.stream("data.pkl"), encoding="utf-8")
         self._archive = archive
-        self._functions = _FUNCTIONS | {"torch._utils._rebuild_tensor_v2": partial(_tensor, convert)}
+        self._functions = FUNCTIONS | _FUNCTIONS | {"torch._utils._rebuild_tensor_v2": partial(_tensor, convert)}
         self._storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -125,6 +126,8 @@ class _Unpickler(pickle.Unpickler):
             return type(name, (), {})
         if module == "torch" and (name in _STORAGES or name in _STORAGES.values()):
             return _STORAGES.get(name, name)
+        if stand_in := stand_in_for(module.replace("__builtin__", "builtins"), name):
+            return stand_in
         raise NotAllowed(dotted)
 
     def persistent_load(self, saved: Any) -> _Storage:

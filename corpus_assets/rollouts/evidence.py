@@ -12,7 +12,9 @@ from corpus_assets.core.arrays import Array, strings
 from corpus_assets.rollouts.format import Row
 from corpus_assets.rollouts.join import JoinedStep
 from corpus_assets.rollouts.samples import Sample, Status, own_rewards, whole_mask
-from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
+from corpus_assets.sources.conversations import BadRow, split_key
+from corpus_assets.sources.conversations.cells import Cells
+from corpus_assets.sources.conversations.rows import to_conversation
 from corpus_assets.sources.splits import hash_keys
 
 # A run that applies the chat template itself saves the prompt as a string. What opens and closes a user's turn:
@@ -56,7 +58,7 @@ def prompt_key(prompt: object) -> str:
         at, opening, closing = min(found)
         return prompt[at + len(opening) :].partition(closing)[0]
     try:
-        conversation = to_conversation({"messages": prompt})
+        conversation = to_conversation(Cells({"prompt": prompt}, {"messages": ["prompt"]}))
     except BadRow:  # such as a turn that holds an image
         conversation = None
     return split_key(conversation) if conversation else _any_json(prompt)

@@ -25,14 +25,16 @@ from corpus_assets.sources.selection import drop_duplicates_and_leaks
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import LOST_BYTES, Records, drop_unusable
 
-SELECTION_VERSION = 1  # raise it when other rows would be kept, which leaves the cached tokens good
+SELECTION_VERSION = 2  # raise it when other rows would be kept, which leaves the cached tokens good
 BLOCK_TOKENS = 2_000_000
 
 
 def build(job: Job[SftPack], folder: Path) -> Stats:
     settings, tokenizer = job.settings, tokenizer_of(job)
+    job.workers.sidecar.warm()  # for a check
     account, inputs = offered_rows(job)
     rows = account.rows
+    account.drop_undesirable()
     drop_duplicates_and_leaks(account)
     positions = np.flatnonzero(account.kept)
     records = masked_records(job, rows, positions)

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,11 +12,23 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.sft.encoding import MAX_BYTES
 from corpus_assets.sft.format import Pair, ids_path, mask_path, read_manifest
-from corpus_assets.sft.inputs import packed_rows
+from corpus_assets.sft.inputs import is_token, packed_rows, tokenizer_of
+from corpus_assets.sft.marks import TAG
+from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.sample_checks import only_replies_are_trained, rollouts_match_dump, samples_match_transformers
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.format import documents_path, read_spans
-from corpus_assets.shards.index_checks import held_out_splits_have_rows, no_bytes_lost, require_disjoint, rows_balance
+from corpus_assets.shards.index_checks import (
+    held_out_splits_have_rows,
+    no_bytes_lost,
+    require_disjoint,
+    require_few_unknown,
+    require_unflagged,
+    rows_balance,
+)
+from corpus_assets.sources.format import UNDESIRABLE
+from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
+from corpus_assets.tokenizer.template import ChatTemplate
 
 
 def _splits(asset: Asset) -> Iterator[tuple[str, Pair, Array, Array]]:
@@ -81,9 +95,31 @@ def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
     return require_disjoint(*packed_rows(job, asset))
 
 
+@check()
+def few_ids_are_unknown(job: Job[SftPack], asset: Asset) -> str:
+    """At most `max_unknown` of the conversations' ids are the unknown token, which has lost its text."""
+    tokenizer, count = tokenizer_of(job), 0
+    # A template prints its BOS and EOS, and those were never text.
+    if tokenizer.unknown_id not in (None, tokenizer.eos_id, tokenizer.bos_id):
+        for _, pair, _, lengths in _splits(asset):
+            ids = pair.ids().reshape(-1)
+            count += sum(
+                int(np.count_nonzero(block == tokenizer.unknown_id))
+                for block in np.array_split(ids, 1 + (len(ids) >> 22))
+            )
+            count -= (len(ids) - int(lengths.sum())) * (tokenizer.pad_id == tokenizer.unknown_id)
+    return require_few_unknown(job, count, asset.manifest.stats["tokens"])
+
+
+@check()
+def undesirable_rows_are_left_out(job: Job[SftPack], asset: Asset) -> str:
+    """No conversation is one whose label is false."""
+    return require_unflagged(*packed_rows(job, asset), UNDESIRABLE)
+
+
 @check(blocking=False)
 def template_keeps_content(_job: Job[SftPack], asset: Asset) -> str:
-    """The chat template prints every system prompt, turn, reasoning, tool call, result and definition."""
+    """The chat template prints every system prompt, turn, name, reasoning, tool call, result and definition."""
     if lost := asset.manifest.stats["left_out_by_template"]:
         parts = [f"{name.replace('_', ' ')} in {at['rows']:,} rows (first {at['first']})" for name, at in lost.items()]
         raise CheckFailed(
@@ -93,14 +129,27 @@ def template_keeps_content(_job: Job[SftPack], asset: Asset) -> str:
 
 
 @check(blocking=False)
-def replies_have_terminators(_job: Job[SftPack], asset: Asset) -> str:
+def replies_have_terminators(job: Job[SftPack], asset: Asset) -> str:
     """Every trained reply ends in a trained token that closes the turn, so that the model learns to stop."""
     if count := asset.manifest.stats["rows_without_terminator"]:
         raise CheckFailed(
             f"In {count:,} rows the chat template gives a reply no end-of-turn token to train, so that reply does not "
             "teach the model to stop. Use a `chat_template` that ends the last reply with one."
         )
+    tokenizer = tokenizer_of(job)
+    if marks := _plain_marks(tokenizer):
+        raise CheckFailed(
+            f"The chat template ends a reply with {marks[0]}, which is no token of {tokenizer.name}, so generation "
+            f"will not stop there. Give {job.settings.tokenizer} `special_tokens: {json.dumps(marks)}`."
+        )
     return "Every reply has one."
+
+
+def _plain_marks(tokenizer: TokenizerInfo) -> list[str]:
+    """The marks of the template's terminator, if the vocabulary has none of it."""
+    template = ChatTemplate(read_template(tokenizer.folder), read_named_tokens(tokenizer.folder))
+    terminator = Masker(template).terminator
+    return [] if is_token(tokenizer, terminator) else re.findall(TAG, terminator)
 
 
 @check(blocking=False)
@@ -127,6 +176,8 @@ CHECKS = [
     only_replies_are_trained,
     rollouts_match_dump,
     splits_are_disjoint,
+    undesirable_rows_are_left_out,
+    few_ids_are_unknown,
     rows_balance,
     template_keeps_content,
     replies_have_terminators,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -19,9 +20,11 @@ from corpus_assets.shards.index_checks import indexed_positions
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Rows
 from corpus_assets.sources.selection import input_rows
+from corpus_assets.tokenizer.encoder import encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info, read_named_tokens, read_template
 from corpus_assets.tokenizer.records import RECORD, Records, encode_rows, slowness_of
-from corpus_assets.tokenizer.template import ChatTemplate
+from corpus_assets.tokenizer.settings import CHATML_TOKENS
+from corpus_assets.tokenizer.template import ChatTemplate, default_template
 
 
 def tokenizer_of(job: Job[SftPack]) -> TokenizerInfo:
@@ -46,6 +49,8 @@ def offered_rows(job: Job[SftPack]) -> tuple[Account, Array]:
         inputs = np.append(inputs, np.full(len(samples), names.index(name), np.uint16))
     account = Account(rows)
     for positions, reason in drops:
+        if reason == "bad_row":
+            account.drop_bad(dict.fromkeys(positions.tolist(), "its tokens, response and loss mask differ in length"))
         account.drop(positions, reason)
     return account, inputs
 
@@ -70,12 +75,31 @@ def masked_records(job: Job[SftPack], rows: Rows, positions: Array) -> Records:
     if len(slots := np.flatnonzero(~rollouts)):
         _require_conversations(rows, positions[slots])
         template = ChatTemplate(read_template(tokenizer.folder), read_named_tokens(tokenizer.folder))
-        Masker(template).require_maskable(job.settings.tokenizer)
+        masker = Masker(template)
+        masker.require_maskable(job.settings.tokenizer)
+        _require_stop_token(job, tokenizer)
         encoder = MaskEncoder(tokenizer, slowness_of(job, job.settings.tokenizer, rows))
         _add(records, slots, encode_rows(job, rows, positions[slots], encoder))
     if len(slots := np.flatnonzero(rollouts)):
         _add(records, slots, read_rollouts(job, rows, positions[slots], tokenizer, to_items, ITEM))
     return records
+
+
+def _require_stop_token(job: Job[SftPack], tokenizer: TokenizerInfo) -> None:
+    """Our ChatML's marks fall apart into plain tokens where the vocabulary lacks them, and generation never stops."""
+    name = job.settings.tokenizer
+    if read_template(tokenizer.folder) == default_template() and not is_token(tokenizer, CHATML_TOKENS[-1]):
+        raise CorpusError(
+            f"{tokenizer.name} has no chat template, and no token {CHATML_TOKENS[-1]} with which ChatML ends a reply, "
+            f"so the model would never learn to stop. Give {name} `special_tokens: {json.dumps(list(CHATML_TOKENS))}`, "
+            "or a `chat_template` that ends each reply with a token that it has, such as `eos_token`."
+        )
+
+
+def is_token(tokenizer: TokenizerInfo, mark: str) -> bool:
+    """Whether the mark holds one of the tokens that were added to the vocabulary."""
+    added = (token.content for token in encoder_of(tokenizer, fast=False).added_tokens)
+    return any(token in mark for token in added if token.strip())
 
 
 def _require_conversations(rows: Rows, positions: Array) -> None:

@@ -35,6 +35,7 @@ class Part(IntFlag):
     TOOL_CALLS = 16
     TOOL_RESULTS = 32
     TOOL_DEFINITIONS = 64
+    SPEAKER_NAMES = 128
 
 
 SYSTEM_ROLES = ("system", "developer")

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sft.derived import Deriver, Span, learn_endings
 from corpus_assets.sft.marks import FIRST_FREE, CannotMask, Marked, Part, mark, unmarked
+from corpus_assets.sft.partial import without_flagged_parts
 from corpus_assets.sft.tagged import tagged_spans
-from corpus_assets.sources.conversations import BadRow, Conversation
+from corpus_assets.sources.conversations import BadRow, Conversation, Message
 from corpus_assets.tokenizer.chat import StandIns
 from corpus_assets.tokenizer.template import ChatTemplate
 
@@ -29,6 +30,11 @@ class Masker:
         self.template = template
         self._endings = learn_endings(template)
         self._layout = lru_cache(maxsize=512)(self._layout_of)
+
+    @property
+    def terminator(self) -> str:
+        """What is trained after the text of a conversation's last reply."""
+        return self._endings.last
 
     def require_maskable(self, tokenizer: str) -> None:
         """Refuse a template that fails on the plainest conversation, before any row is blamed for it."""
@@ -49,7 +55,7 @@ class Masker:
         """What `analyse` gives, but a plain conversation borrows the cuts of the first one with the same roles."""
         messages = conversation["messages"]
         rendered = self.template.render(conversation)
-        if len(conversation) == 1 and sum(map(len, messages)) == 2 * len(messages):
+        if "tools" not in conversation and sum(map(len, messages)) == 2 * len(messages):
             texts = [message["content"] for message in messages]
             trimmed = [text.strip() for text in texts]
             if all(trimmed) and (layout := self._layout(tuple([message["role"] for message in messages]))):
@@ -73,10 +79,16 @@ class Masker:
             raise CannotMask("its replies overlap or are out of order")
         _require_only_replies(marked, spans)
         lost = marked.lost()
-        if "tools" in conversation and not self._prints_tools(conversation, rendered):
+        messages = conversation["messages"]
+        if "tools" in conversation and self._renders_alike({"messages": messages}, rendered):
             lost |= Part.TOOL_DEFINITIONS
+        nameless = [_without_speaker_name(message) for message in messages]
+        if nameless != messages and self._renders_alike(conversation | {"messages": nameless}, rendered):
+            lost |= Part.SPEAKER_NAMES
         # A reply that the next one continues needs no terminator.
         ends = [span for span, gap in zip(spans, segments[2::2], strict=True) if gap or span is spans[-1]]
+        if any("untrained" in message for message in messages):
+            segments = without_flagged_parts(template, conversation, segments)
         return Masked(segments, lost, not all(span.terminated for span in ends))
 
     def _layout_of(self, roles: tuple[str, ...]) -> Masked | None:
@@ -88,11 +100,17 @@ class Masker:
         escaped = (segment.replace("{", "{{").replace("}", "}}") for segment in masked.segments)
         return masked._replace(segments=[_SLOTS.pattern.sub(r"{\1}", segment) for segment in escaped])
 
-    def _prints_tools(self, conversation: Conversation, rendered: str) -> bool:
+    def _renders_alike(self, conversation: Conversation, rendered: str) -> bool:
         try:
-            return self.template.render({"messages": conversation["messages"]}) != rendered
+            return self.template.render(conversation) == rendered
         except BadRow:
-            return True
+            return False
+
+
+def _without_speaker_name(message: Message) -> Message:
+    """The `name` of a tool's result only repeats that of its call."""
+    is_result = message["role"] in ("tool", "ipython")
+    return message if is_result else {key: value for key, value in message.items() if key != "name"}
 
 
 def _require_only_replies(marked: Marked, spans: list[Span]) -> None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -21,10 +19,11 @@ from corpus_assets.sft.inputs import from_rollouts, packed_rows, tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
 from corpus_assets.shards.format import read_spans
-from corpus_assets.sources.conversations import BadRow, Conversation
+from corpus_assets.sources.conversations import BadRow, Conversation, Message
 from corpus_assets.sources.format import SPLITS, Rows
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
+from corpus_assets.tokenizer.auto import apply_chat_template
 from corpus_assets.tokenizer.chat import ChatEncoder, StandIns
 from corpus_assets.tokenizer.reference import reference_ids
 from corpus_assets.tokenizer.template import ChatTemplate
@@ -51,16 +50,13 @@ class _Sample:
 def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
     """Sampled conversations, reread from their files, are byte-equal to transformers' `apply_chat_template`."""
     chat = tools_of(tokenizer_of(job), fast=False).chat
-    with ThreadPoolExecutor(1) as thread:  # the import takes as long as workers take to reread the sample
-        reference = thread.submit(_load_with_transformers, chat.info.folder)
-        samples = _samples(job, asset, chat)
-    for sample in samples:
-        expected = reference.result().apply_chat_template(
-            **chat.template.arguments_for_transformers(sample.conversation),
-            tokenize=not sample.guarded,
-            return_dict=False,
-            tokenizer_kwargs={"verbose": False},
-        )
+    job.workers.sidecar.warm()  # its import takes as long as the workers take to reread the sample
+    samples = _samples(job, asset, chat)
+    calls = [
+        chat.template.arguments_for_transformers(each.conversation) | {"tokenize": not each.guarded} for each in samples
+    ]
+    found = job.workers.sidecar.run(partial(apply_chat_template, chat.info.folder), calls)
+    for sample, expected in zip(samples, found, strict=True):
         if sample.guarded:  # transformers would take the spellings in users' text for special tokens
             texts = [chat.aliased(str(expected))]
             expected = chat.unaliased(texts, reference_ids(chat.alias_tokenizer, texts))[0].ids.tolist()
@@ -71,7 +67,7 @@ def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
 
 @check()
 def only_replies_are_trained(job: Job[SftPack], asset: Asset) -> str:
-    """In sampled conversations no trained token lies in a user, system or tool turn, and the replies are trained.
+    """In sampled conversations no trained token lies in another turn or in flagged text, and the replies are trained.
 
     Tokens are placed by the offsets that `tokenizers` gives, and those turns are found without the masking code.
     """
@@ -83,7 +79,9 @@ def only_replies_are_trained(job: Job[SftPack], asset: Asset) -> str:
     for sample, allowed, expected in zip(samples, outside, replies, strict=True):
         mask, place = sample.stored.mask, sample.stored.place
         if len(mask) == len(allowed[:size]) and len(wrong := np.flatnonzero(mask & ~allowed[:size])):
-            raise CheckFailed(f"{place} trains on token {wrong[0]}, which lies in a turn that is not the assistant's.")
+            raise CheckFailed(
+                f"{place} trains on token {wrong[0]}, which lies in a turn that is not the assistant's, or is flagged."
+            )
         if not np.array_equal(mask, expected[:size]):
             raise CheckFailed(f"{place} has a mask that is not that of its replies.")
     turns = sum(len(segments) // 2 - 1 for segments in around)
@@ -106,12 +104,6 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
         if not (np.array_equal(stored.ids, ids[:size]) and np.array_equal(stored.mask, mask[:size])):
             raise CheckFailed(f"{stored.place} has other tokens or another mask than the dump.")
     return f"{len(positions):,} rollouts are byte-equal."
-
-
-def _load_with_transformers(folder: Path) -> Any:
-    from transformers import PreTrainedTokenizerFast  # the folder's own class; AutoTokenizer would import torch
-
-    return PreTrainedTokenizerFast.from_pretrained(folder)
 
 
 def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
@@ -149,17 +141,15 @@ def _masks(encoder: SegmentEncoder, samples: list[_Sample], rows: list[list[str]
 
 
 def _around_other_turns(template: ChatTemplate, conversation: Conversation) -> list[str]:
-    """Segments that train on everything but the text of the turns that are not the assistant's.
+    """Segments that train on everything but the text of other turns than the assistant's, and what a flag bars.
 
-    A template may quote a tool's result or edit a system prompt, and then only users' turns can be found.
+    A template may quote a tool's result, edit a system prompt or cut a reply, and then only users' turns can be found.
     """
     rendered, messages = template.render(conversation), conversation["messages"]
-    for spared in (["assistant"], {message["role"] for message in messages} - {"user"}):
-        texts = ["" if message["role"] in spared else message["content"].strip() for message in messages]
-        slotted = [
-            message | {"content": message["content"].replace(text, _SLOTS[number], 1)} if text else message
-            for number, (message, text) in enumerate(zip(messages, texts, strict=True))
-        ]
+    roles = {message["role"] for message in messages}
+    for barred in (roles, roles - {"assistant"}, {"user"}):
+        texts: list[str] = []
+        slotted = [_slotted(message, texts) if message["role"] in barred else message for message in messages]
         try:
             parts = _SLOTS.pattern.split(template.render(conversation | {"messages": slotted}))
         except BadRow:
@@ -168,3 +158,14 @@ def _around_other_turns(template: ChatTemplate, conversation: Conversation) -> l
         if "".join(parts) == rendered:
             return ["", *parts, ""]
     return ["", rendered, ""]
+
+
+def _slotted(message: Message, texts: list[str]) -> Message:
+    """With a numbered slot for each stretch of its content that must not be trained on, which is added to `texts`."""
+    content = message["content"]
+    is_target = message["role"] == "assistant" and "weight" not in message
+    for start, stop in reversed(message.get("untrained", {}).get("content", []) if is_target else [(0, len(content))]):
+        if text := content[start:stop].strip():
+            content = content[:start] + content[start:stop].replace(text, _SLOTS[len(texts)], 1) + content[stop:]
+            texts.append(text)
+    return message | {"content": content}

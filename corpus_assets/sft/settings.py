@@ -7,7 +7,7 @@ from pydantic import Field
 
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
 from corpus_assets.sources.settings import ROW_KINDS
-from corpus_assets.tokenizer.settings import TokenizerName
+from corpus_assets.tokenizer.settings import MaxUnknown, TokenizerName
 
 MAX_SEQUENCE_LENGTH = 1 << 24
 
@@ -29,6 +29,7 @@ class SftPack(Settings):
     overlong: Literal["drop", "truncate"] = Field(
         "drop", description="What to do with a conversation longer than a record."
     )
+    max_unknown: MaxUnknown = 0.01
     min_reward: float | None = Field(
         None, allow_inf_nan=False, description="The least reward of a rollout that is kept. Required with rollouts."
     )

@@ -24,11 +24,13 @@ from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.format import origin_batches, read_document, read_spans
 from corpus_assets.sources.format import SPLITS
+from corpus_assets.sources.parts import id_fact
 from corpus_assets.tokenizer.format import TokenizerInfo
 
 Spans = list[tuple[str, bool]]
 PICTURE = "masked_conversation.svg"
 PICTURE_TOKENS = 160  # the length of conversation that makes a good picture
+MOST_IDS = 32  # each is read from its file
 COLUMNS, MAX_LINES = 96, 40
 CELL, LINE, MARGIN = 8, 20, 12  # pixels
 
@@ -45,6 +47,7 @@ def show(job: Job[SftPack], asset: Asset, split: str, index: int) -> Shown:
     spans: Spans = []
     for origin, number in zip(_origins(pair, first, stop), range(first, stop), strict=True):
         spans += [("\n", False)] * bool(spans)
+        origin |= id_fact(job, job.settings.sources, origin) if number < first + MOST_IDS else {}
         spans += _conversation(tokenizer, pair, origin | {"start": starts[number], "length": lengths[number]})
     tokens = int(lengths[first:stop].sum())
     facts = {
@@ -103,7 +106,8 @@ def _origins(pair: Pair, first: int, stop: int) -> Iterator[dict[str, Any]]:
 def _conversation(tokenizer: TokenizerInfo, pair: Pair, document: dict[str, Any]) -> Spans:
     part = slice(document["start"], document["start"] + document["length"])
     spans = _decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
-    return [(f"── {document['source']}: {document['file']} row {document['row']} ──\n", False), *spans]
+    identifier = f", id {document['id']}" if "id" in document else ""
+    return [(f"── {document['source']}: {document['file']} row {document['row']}{identifier} ──\n", False), *spans]
 
 
 def _decoded_spans(tokenizer: TokenizerInfo, ids: Array, mask: Array) -> Spans:

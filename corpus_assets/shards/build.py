@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from corpus_assets.core.arrays import Array, order_of, scrambled
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import listing_sha256, write_json
 from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
@@ -23,7 +24,7 @@ from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import remember_survey
 from corpus_assets.shards.views import preview, show, write_record_audit
 from corpus_assets.sources.account import Account
-from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
+from corpus_assets.sources.format import FLAGGED_REPLY, ROW_GROUP, SPLITS, TRAIN, Rows
 from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
 from corpus_assets.sources.splits import SPLIT_RULE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
@@ -44,10 +45,13 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     write_model_config(job, folder, tokenizer)
     rows, inputs = input_rows(job, settings.sources)
     account = Account(rows)
+    account.drop_undesirable()
+    # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
+    account.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
     drop_duplicates_and_leaks(account)
     require_training_rows(account, settings.sources)
     rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
-    encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows))
+    encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows), _bos_id(settings, tokenizer))
     positions, copies = _select(job, account, inputs, encoder)
     records = encode_rows(job, rows, positions, encoder)
     release_freed_memory()
@@ -72,6 +76,15 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     write_json(folder / CORPUS_MANIFEST, _corpus_manifest(job, tokenizer, account, stats) | {"splits": splits})
     write_record_audit(folder, tokenizer)
     return stats
+
+
+def _bos_id(settings: TokenShards, tokenizer: TokenizerInfo) -> int | None:
+    """The id that opens each record, if any."""
+    if settings.bos is not True or tokenizer.added_bos_id is not None:
+        return tokenizer.added_bos_id if settings.bos else None
+    if tokenizer.bos_id is None:
+        raise CorpusError(f"`bos: true` needs a BOS token, and {tokenizer.name} names none. Remove `bos`.")
+    return tokenizer.bos_id
 
 
 def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: RecordEncoder) -> tuple[Array, Array]:
@@ -152,12 +165,14 @@ def _index_parts(rows: Rows, positions: Array, order: Array, offsets: Array) -> 
 def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats) -> dict[str, Any]:
     rows, settings = account.rows, job.settings
     codes, counts = np.unique(rows.table["kind"][account.kept], return_counts=True)
+    bos_id = _bos_id(settings, tokenizer)
     shared = "by the recipe's weights" if settings.weights else "by size"
     return {
         "seed": job.seed,
         "dtype": dtype_name(tokenizer.dtype),
         "context": settings.context,
         "vocab_size": tokenizer.vocab_size,
+        **({} if bos_id is None else {"bos_token_id": bos_id}),
         "eos_token_id": tokenizer.eos_id,
         "pad_token_id": tokenizer.pad_id,
         "tokenizer_name": tokenizer.name,

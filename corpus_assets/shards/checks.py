@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from collections import Counter
-
 import numpy as np
 import pyarrow.compute as pc
 
@@ -9,19 +7,21 @@ from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, s
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
-from corpus_assets.shards.encoding import RecordEncoder
+from corpus_assets.shards.expected import expected_record
 from corpus_assets.shards.format import Stream, origin_batches, read_spans
 from corpus_assets.shards.index_checks import (
     held_out_splits_have_rows,
     indexed_rows,
     membership,
     no_bytes_lost,
+    require_few_unknown,
+    require_unflagged,
     rows_balance,
     splits_are_disjoint,
 )
 from corpus_assets.shards.settings import TokenShards
-from corpus_assets.shards.survey import Survey, surveys
-from corpus_assets.sources.format import SPLITS, Rows
+from corpus_assets.shards.survey import Survey, count_id, surveys
+from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE, Rows
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import read_info
@@ -69,6 +69,40 @@ def ids_in_range(job: Job[TokenShards], asset: Asset) -> str:
 
 
 @check()
+def few_ids_are_unknown(job: Job[TokenShards], asset: Asset) -> str:
+    """At most `max_unknown` of the ids that were made from text are the unknown token, which has lost its text."""
+    unknown_id, unknown, total = read_info(job.input(job.settings.tokenizer).folder).unknown_id, 0, 0
+    for split in SPLITS:
+        stream = Stream(asset.folder, split)
+        records = stream.manifest["splits"][split]["documents"]
+        framing = [stream.manifest[key] for key in ("bos_token_id", "eos_token_id") if key in stream.manifest]
+        total += stream.real_tokens - records * len(framing)
+        if unknown_id is not None:
+            unknown += count_id(job, stream, unknown_id) - records * framing.count(unknown_id)
+    return require_few_unknown(job, unknown, total)
+
+
+@check()
+def records_open_with_bos(job: Job[TokenShards], asset: Asset) -> str:
+    """Where the tokenizer adds a BOS, or `bos` asks for one, it is the first id of every record."""
+    tokenizer = read_info(job.input(job.settings.tokenizer).folder)
+    recorded = Stream(asset.folder, "train").manifest.get("bos_token_id")
+    wanted = tokenizer.added_bos_id is not None if job.settings.bos == "auto" else job.settings.bos
+    if wanted != (recorded is not None) or recorded not in (None, tokenizer.added_bos_id, tokenizer.bos_id):
+        raise CheckFailed(f"The manifest's `bos_token_id` is {recorded}, which `bos` and the tokenizer do not give.")
+    if recorded is None:
+        return "Records have no BOS, and none is called for."
+    for split in SPLITS:
+        stream = Stream(asset.folder, split)
+        starts, _ = read_spans(stream.documents)
+        for first, ids in zip(stream.offsets.tolist(), stream.views(0, len(stream)), strict=False):
+            low, high = np.searchsorted(starts, [first, first + len(ids)])
+            if len(wrong := np.flatnonzero(ids[starts[low:high] - first] != recorded)):
+                raise CheckFailed(f"{split} document {low + wrong[0]} does not start with BOS.")
+    return f"Every record starts with the id {recorded}."
+
+
+@check()
 def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
     """Every record ends in EOS, and no plain document has one inside."""
     total = 0
@@ -79,6 +113,8 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
             continue
         found = Survey.joined(surveys(job, stream)).eos_positions
         found = found[found < stream.real_tokens]
+        if stream.manifest.get("bos_token_id") == stream.manifest["eos_token_id"]:  # as in OPT
+            found = np.setdiff1d(found, starts, assume_unique=True)
         ends = starts + lengths - 1
         total += len(ends)
         if np.array_equal(found, ends):
@@ -95,6 +131,12 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
     return f"{total:,} records."
 
 
+@check()
+def flagged_rows_are_left_out(job: Job[TokenShards], asset: Asset) -> str:
+    """No record is a conversation whose label is false, or one with a reply that a loss flag bars."""
+    return require_unflagged(*indexed_rows(job, asset), UNDESIRABLE | FLAGGED_REPLY)
+
+
 def _distinct_rows(rows: Rows, by_split: list[Array]) -> Array:
     return np.arange(len(rows), dtype=by_split[0].dtype)[membership(rows, by_split) > 0]
 
@@ -102,7 +144,7 @@ def _distinct_rows(rows: Rows, by_split: list[Array]) -> Array:
 @check()
 def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
     """Sampled records, reread from their files and encoded by `tokenizers` alone, are byte-equal."""
-    encoder = RecordEncoder(read_info(job.input(job.settings.tokenizer).folder), fast=False)
+    tokenizer = read_info(job.input(job.settings.tokenizer).folder)
     rows, by_split = indexed_rows(job, asset)
     positions = spot_sample(rows, _distinct_rows(rows, by_split), job.seed)
     texts = dict(zip(positions.tolist(), read_texts(job, rows, positions), strict=True))
@@ -112,13 +154,7 @@ def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
         starts, lengths = read_spans(stream.documents)
         for index in np.flatnonzero(positions_in(positions, indexed) >= 0)[: 2 * len(positions)].tolist():
             file = rows.files[rows.table["file"][indexed[index]]]
-            expected = encoder.encode(
-                strings([texts[indexed[index]]]),
-                Counter(),
-                conversation=file.content.columns.conversation,
-                allow_special_tokens=file.allow_special_tokens,
-            )
-            ids = np.append(expected.items[: expected.lengths[0]], encoder.tokenizer.eos_id)
+            ids = expected_record(tokenizer, texts[indexed[index]], file, stream.manifest.get("bos_token_id"))
             if not np.array_equal(stream.read(starts[index], starts[index] + lengths[index]), ids):
                 raise CheckFailed(f"{split} document {index} is not what {rows.place(indexed[index])} encodes to.")
             compared += 1
@@ -142,8 +178,11 @@ def budget_is_met(job: Job[TokenShards], asset: Asset) -> str:
 CHECKS = [
     index_matches_stream,
     ids_in_range,
+    few_ids_are_unknown,
+    records_open_with_bos,
     records_end_in_eos,
     splits_are_disjoint,
+    flagged_rows_are_left_out,
     rows_balance,
     samples_match_reference,
     held_out_splits_have_rows,

@@ -23,7 +23,7 @@ ENCODING_VERSION = 1  # raise it when the same row would give other ids
 class RecordEncoder:
     tokenizer: TokenizerInfo
     slowness: int = 1
-    fast: bool = True  # false for the reference engine alone
+    bos_id: int | None = None  # to open each record with
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -37,6 +37,7 @@ class RecordEncoder:
             info.sha256,
             info.eos_id,
             info.unknown_id,
+            self.bos_id,
             conversation and info.template_sha256,
         )
 
@@ -49,20 +50,22 @@ class RecordEncoder:
         if conversation:
             from corpus_assets.tokenizer.chat import chat_encoder_of
 
-            chat = chat_encoder_of(info, fast=self.fast)
+            chat = chat_encoder_of(info)
             encoded, lossy, forged, problems = chat.encode(texts, work, allow_special_tokens=allow_special_tokens)
             flags[forged] |= SPECIAL_TOKEN
             flags[list(problems)] |= BAD_ROW
         else:
-            encoder = encoder_of(info, match_special=allow_special_tokens, fast=self.fast)
+            encoder = encoder_of(info, match_special=allow_special_tokens)
             encoded, lossy = encoder.encode(texts, work)
             if not allow_special_tokens:
                 control = {token.id for token in encoder.special_tokens} - {info.unknown_id} | {info.eos_id}
                 flags[_rows_holding(encoded, sorted(control), info.vocab_size)] |= SPECIAL_TOKEN
         flags[lossy] |= LOST_BYTES
+        if self.bos_id is not None:
+            encoded = encoded.opened_with(self.bos_id)
         lengths = np.diff(encoded.offsets)
         if conversation or allow_special_tokens:
-            ending = np.flatnonzero(lengths)
+            ending = np.flatnonzero(lengths > (self.bos_id is not None))
             lengths[ending] -= encoded.ids[encoded.offsets[1:][ending] - 1] == info.eos_id
         return EncodedRows(encoded.ids.astype(self.dtype), encoded.offsets[:-1], lengths, flags, problems)
 

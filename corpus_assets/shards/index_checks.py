@@ -20,8 +20,10 @@ from corpus_assets.sources.selection import input_rows
 
 def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
     """The sources' rows, and for each split the position among them of each document."""
-    rows, _ = input_rows(job, job.settings.sources)
-    return rows, indexed_positions(rows, asset)
+    if indexed_rows not in job.memo:  # three checks share them
+        rows, _ = input_rows(job, job.settings.sources)
+        job.memo[indexed_rows] = rows, indexed_positions(rows, asset)
+    return job.memo[indexed_rows]
 
 
 def indexed_positions(rows: Rows, asset: Asset) -> list[Array]:
@@ -68,6 +70,23 @@ def require_disjoint(rows: Rows, by_split: list[Array]) -> str:
                     f"{rows.files[other['file']].name} row {other['row']}. {len(shared):,} rows are like that."
                 )
     return ", ".join(f"{len(positions):,} {split}" for split, positions in zip(SPLITS, by_split, strict=True)) + "."
+
+
+def require_unflagged(rows: Rows, by_split: list[Array], flags: int) -> str:
+    for split, positions in zip(SPLITS, by_split, strict=True):
+        if len(wrong := positions[rows.table["flags"][positions] & flags != 0]):
+            raise CheckFailed(f"{rows.place(wrong[0])} is in {split}, though its data says not to train on it.")
+    return f"{np.count_nonzero(rows.table['flags'] & flags):,} such rows were offered, and none was taken."
+
+
+def require_few_unknown(job: Job[Any], unknown: int, total: int) -> str:
+    seen = f"{unknown:,} of {total:,} ids ({unknown / max(1, total):.1%}) are the unknown token"
+    if unknown > job.settings.max_unknown * total:
+        raise CheckFailed(
+            f"{seen}, over `max_unknown` ({job.settings.max_unknown:g}): {job.settings.tokenizer} cannot spell this "
+            "text. Use a tokenizer that covers its script, such as a byte-level one, or raise `max_unknown`."
+        )
+    return f"{seen}."
 
 
 @check()

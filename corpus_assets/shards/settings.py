@@ -1,13 +1,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from corpus_assets.core.settings import Positive, Settings, Weight
 from corpus_assets.sources.settings import Sources
-from corpus_assets.tokenizer.settings import TokenizerName
+from corpus_assets.tokenizer.settings import MaxUnknown, TokenizerName
+
+
+def _bos(value: object) -> object:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError("use `auto`, `true` or `false`")
+    return value
 
 
 class TokenShards(Settings):
@@ -24,6 +30,11 @@ class TokenShards(Settings):
     shard_tokens: Positive = Field(256_000_000, description="Tokens in each file, a multiple of `context`.")
     train_tokens: Positive | None = Field(None, description="A budget for the training split, EOS included.")
     weights: dict[str, Weight] | None = Field(None, description="Each source's share of `train_tokens`.")
+    bos: Annotated[Literal["auto"] | bool, PlainValidator(_bos, json_schema_input_type=Literal["auto"] | bool)] = Field(
+        "auto",
+        description="Whether BOS opens each record: `true`, `false`, or `auto` for where the tokenizer adds one.",
+    )
+    max_unknown: MaxUnknown = 0.01
     # Pydantic keeps the name `model_config` for itself.
     transformers_config: str | dict[str, Any] | None = Field(
         None, alias="model_config", description="A transformers config (file, folder or mapping) to fill in."

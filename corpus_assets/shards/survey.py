@@ -19,6 +19,7 @@ from corpus_assets.core.stage import Job
 from corpus_assets.shards.format import Stream
 
 CACHED_TOKENS = 1 << 18
+COUNTED_TOKENS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,18 @@ def surveys(job: Job[Any], stream: Stream) -> list[Survey]:
     for path, survey in zip(unread, found, strict=True):
         remember_survey(job, path, eos_id, survey)
     return [job.memo[stamp(path), eos_id] for path in stream.paths]
+
+
+def count_id(job: Job[Any], stream: Stream, wanted: int) -> int:
+    """How often the id stands in the stream, padding aside."""
+    starts = range(0, stream.real_tokens, COUNTED_TOKENS)
+    spans = [(start, min(start + COUNTED_TOKENS, stream.real_tokens)) for start in starts]
+    costs = [(stop - start) // 10 for start, stop in spans]
+    return sum(job.workers.map(partial(_count, stream, wanted), spans, label="checking", costs=costs))
+
+
+def _count(stream: Stream, wanted: int, span: tuple[int, int]) -> int:
+    return sum(int(np.count_nonzero(ids == wanted)) for ids in stream.views(*span))
 
 
 def _read(dtype: np.dtype[Any], eos_id: int, path: Path) -> Survey:

@@ -12,6 +12,7 @@ from corpus_assets.core.stage import Job, Shown
 from corpus_assets.shards.format import RECORD_AUDIT, Stream, read_document
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.sources.format import SPLITS
+from corpus_assets.sources.parts import id_fact
 from corpus_assets.tokenizer.encoder import encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
 
@@ -48,4 +49,5 @@ def show(job: Job[TokenShards], asset: Asset, split: str, index: int) -> Shown:
     record = read_document(stream.documents, index)
     ids = stream.read(record["start"], record["start"] + record["length"])
     text = decode(read_info(job.input(job.settings.tokenizer).folder), ids)
-    return Shown({key: str(value) for key, value in record.items()}, [(text, True)])
+    facts = {key: str(value) for key, value in record.items()} | id_fact(job, job.settings.sources, record)
+    return Shown(facts, [(text, True)])

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.core.stage import Stats
-from corpus_assets.sources.format import ROW_GROUP, Rows, SourceFile, origin_columns
+from corpus_assets.sources.format import ROW_GROUP, UNDESIRABLE, Rows, SourceFile, origin_columns
 
 DROPPED = "dropped.parquet"
 
@@ -21,6 +21,7 @@ class Account:
         self._reasons = ["kept"]
         self._verdict = np.zeros(len(rows), np.uint8)
         self._matches: list[tuple[Array, Array, Array, Rows]] = []
+        self._messages: dict[int, str] = {}
 
     @property
     def kept(self) -> Array:
@@ -41,6 +42,14 @@ class Account:
                 (positions[new], matched["file"][new], matched["row"][new], self.rows if within is None else within)
             )
 
+    def drop_bad(self, messages: dict[int, str]) -> None:
+        """Drop the rows at these positions, each with what is wrong with it."""
+        self._messages |= {position: text for position, text in messages.items() if not self._verdict[position]}
+        self.drop(np.array(list(messages), np.int64), "bad_row")
+
+    def drop_undesirable(self) -> None:
+        self.drop(np.flatnonzero(self.rows.table["flags"] & UNDESIRABLE), "undesirable")
+
     def write(self, folder: Path) -> Stats:
         """Write dropped.parquet and return the counts that belong in the asset's stats."""
         dropped = np.flatnonzero(self._verdict)
@@ -55,11 +64,14 @@ class Account:
         def table(part: slice) -> pa.Table:
             own = self.rows.table[dropped[part]]
             matched = origin_columns(files, matched_file[part], matched_row[part])
-            return pa.table(
+            columns = (
                 origin_columns(self.rows.files, own["file"], own["row"])
                 | {"reason": reasons.take(to_arrow(self._verdict[dropped[part]]))}
                 | {"matched_file": matched["file"], "matched_row": matched["row"]}
             )
+            if self._messages:
+                columns["message"] = pa.array(map(self._messages.get, dropped[part].tolist()), pa.string())
+            return pa.table(columns)
 
         with pq.ParquetWriter(folder / DROPPED, table(slice(0)).schema) as writer:
             for start in range(0, len(dropped), ROW_GROUP):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from corpus_assets.core import markdown
@@ -19,16 +21,19 @@ from corpus_assets.sources.account import Account
 from corpus_assets.sources.bunches import Member, bunch_up
 from corpus_assets.sources.expected import require_expected
 from corpus_assets.sources.files import hashed_handles, identities
-from corpus_assets.sources.format import ROW, SPLITS, Rows, SourceFile, compacted, read_files, write_rows
+from corpus_assets.sources.format import ROW, SPLITS, TRAIN, Rows, SourceFile, compacted, read_files, write_rows
 from corpus_assets.sources.formats import format_of
 from corpus_assets.sources.listing import Found, Listing, find_files
 from corpus_assets.sources.reading import READER_VERSION, Piece
-from corpus_assets.sources.scan import BAD, EMPTY, SCANNED, Summary, scan
+from corpus_assets.sources.scan import BAD, EMPTY, KEPT, MAX_UNREAD, MORE_UNREAD, SCANNED, Scanned, Summary, scan
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.splits import assign_splits, declared_splits, split_from_name
+from corpus_assets.sources.split_names import splits_by_name
+from corpus_assets.sources.splits import assign_splits
 from corpus_assets.sources.survey import survey_all
 
-Scanned = list[tuple[Piece, Summary]]  # one file
+ScannedFile = list[tuple[Piece, Summary]]
+# Where in the table a piece starts, its SCANNED, and its bad rows' messages by their place in the piece.
+ScannedPiece = tuple[int, Array, dict[int, str]]
 
 
 def file_identities(job: Job[Source]) -> dict[str, str]:
@@ -43,15 +48,16 @@ def file_identities(job: Job[Source]) -> dict[str, str]:
 def build(job: Job[Source], folder: Path) -> Stats:
     listing = find_files(job.recipe, job.settings)
     found = _data_files(job, listing)
+    declared = _declared_splits(job, found)
     hashed = hashed_handles(job, found)
     if job.settings.manifest:
         hashes = {handle.name: sha256 for handle, sha256 in hashed}
         require_expected(job.recipe, job.settings.manifest, hashes, listing.skipped)
     scanned, scanned_rows = _scan_files(job, survey_all(job, hashed))
-    table, verdicts = _row_table(scanned, scanned_rows, _declared_splits(job, found), job.settings)
+    table, verdicts, messages = _row_table(scanned, scanned_rows, declared, job.settings)
     bad = np.flatnonzero(verdicts == BAD)
     if len(bad) > job.settings.max_bad_rows:
-        raise CorpusError(_bad_rows_message(job, scanned, len(bad)))
+        raise CorpusError(_bad_rows_message(job, scanned, len(bad), any_kept=KEPT in verdicts))
     summaries = [summary for file in scanned for _, summary in file]
     files = [_describe(job, file, job.settings.max_bad_rows - len(bad)) for file in scanned]
     if hollow := [file.name for file in files if not file.rows]:
@@ -59,7 +65,7 @@ def build(job: Job[Source], folder: Path) -> Stats:
     kinds = {code: label for summary in summaries for code, label in summary.kinds.items()}
     account = Account(Rows(files, table, table[:0], kinds))
     account.drop(np.flatnonzero(verdicts == EMPTY), "empty")
-    account.drop(bad, "bad_row")
+    account.drop_bad(messages)
     stats = account.write(folder)
     kept = compacted(table, account.kept)
     write_rows(folder, Rows(files, kept, table[:0], kinds))
@@ -68,10 +74,21 @@ def build(job: Job[Source], folder: Path) -> Stats:
         | row_stats(kept)
         | {
             "rows_repaired": sum(summary.repaired for summary in summaries),
+            "unread_columns": unread_in(summaries),
             "files": len(files),
             "file_bytes": sum(file.bytes for file in files),
         }
     )
+
+
+def unread_in(summaries: Iterable[Summary]) -> dict[str, int]:
+    """The most frequent first."""
+    counts: Counter[str] = Counter()
+    for summary in summaries:
+        counts.update(summary.unread)
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    rest = sum(count for _, count in ranked[MAX_UNREAD:])
+    return dict(Counter(dict(ranked[:MAX_UNREAD])) + Counter({MORE_UNREAD: rest}))
 
 
 def row_stats(table: Array) -> Stats:
@@ -84,13 +101,15 @@ def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
         job.observer.note(f"Not read, as their names are not those of data files: {some(listing.skipped, 5)}.")
     files = [file for file in listing.files if file.name in job.outside]  # newer ones wait for the next build
     documents = [file.name for file in files if not job.settings.format and format_of(file.name)[0] == "text"]
-    if 0 < len(documents) < len(files):
+    if job.settings.separator and not documents and job.settings.format != "text":
+        raise CorpusError(f"`separator` cuts text files, and {job.name} has none. Remove it, or set `format: text`.")
+    if 0 < len(documents) < len(files) and not job.settings.separator:
         job.observer.note(f"Read as one document each: {some(documents)}. Use `exclude` if they are not data.")
     return files
 
 
-def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Scanned], Iterator[tuple[int, Array]]]:
-    """The summaries, and the rows of each piece with the place in the table where they start."""
+def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[ScannedFile], Iterator[ScannedPiece]]:
+    """The summaries, and the rows, which are read from the cache one bunch at a time."""
     pieces = [piece for file in surveyed for piece in file]
     bunched, cache = bunch_up(job, [Member(piece, 1, "") for piece in pieces], "rows"), job.cache("rows", [])
     counts = {file[0].handle.name: len(file) for file in surveyed}
@@ -105,15 +124,17 @@ def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Sca
     own = [summaries[number][slot] for number, slot in bunched.places]
     starts = offsets_of([summary.rows for summary in own]).tolist()
 
-    def rows() -> Iterator[tuple[int, Array]]:
+    def rows() -> Iterator[ScannedPiece]:
         for number, users in groups(np.array([number for number, _ in bunched.places])):
             if (entry := cache.get(bunched.bunches[number].key)) is None:
                 raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
-            found = np.frombuffer(entry.payload, SCANNED)
+            found, messages = np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Scanned).messages
             bounds = offsets_of([summary.rows for summary in summaries[number]]).tolist()
             for user in users.tolist():
                 slot = bunched.places[user][1]
-                yield starts[user], found[bounds[slot] : bounds[slot + 1]]
+                own = found[bounds[slot] : bounds[slot + 1]]
+                bad = np.flatnonzero(own["verdict"] == BAD).tolist() if messages else []
+                yield starts[user], own, {row: messages[bounds[slot] + row] for row in bad}
 
     pending = iter(own)
     return [[(piece, next(pending)) for piece in file] for file in surveyed], rows()
@@ -121,13 +142,16 @@ def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Sca
 
 def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
     if job.settings.split:
-        return dict.fromkeys(job.outside, SPLITS.index(job.settings.split))
-    declared = declared_splits(found)
-    for root in sorted({file.root for file in found if file.name not in declared}):
-        if split := split_from_name([Path(root).name]):
-            job.observer.note(
-                f"{root} is trained on, as only names below it count. `split: {SPLITS[split]}` holds it out."
-            )
+        return {}
+    named = splits_by_name(found, separated=bool(job.settings.separator))
+    if named.doubtful:
+        guess = SPLITS[next(iter(named.doubtful.values()))]
+        raise CorpusError(
+            f"{some(list(named.doubtful))} may be {guess} data, going by the name, but {job.name} has no training file "
+            f"beside it to confirm that. Set `split: {guess}` to hold it out, or `split: train` to train on it. "
+            "`split` applies to all of a source's files, so give it a source of its own if there are others."
+        )
+    declared = named.held_out
     for split in sorted(set(declared.values())):
         names = [name for name in declared if declared[name] == split]
         job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {some(names)}.")
@@ -135,35 +159,43 @@ def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
 
 
 def _row_table(
-    scanned: list[Scanned], found: Iterator[tuple[int, Array]], declared: dict[str, int], settings: Source
-) -> tuple[Array, Array]:
-    """Every row, and its verdict."""
+    scanned: list[ScannedFile], found: Iterator[ScannedPiece], declared: dict[str, int], settings: Source
+) -> tuple[Array, Array, dict[int, str]]:
+    """Every row, its verdict, and the messages of as many bad rows as are allowed."""
     counts = [sum(summary.rows for _, summary in file) for file in scanned]
     table = np.empty(sum(counts), ROW)
     files, rows_in_file = table["file"], table["row"]
     for number, (start, stop) in enumerate(pairwise(offsets_of(counts).tolist())):
         files[start:stop], rows_in_file[start:stop] = number, np.arange(stop - start)
     verdicts, buckets = np.empty(len(table), np.uint8), np.empty(len(table), np.uint16)
-    columns = {field: table[field] for field in ("text_hash", "text_hash_low", "key_hash", "bytes", "kind")}
+    fields = ("text_hash", "text_hash_low", "key_hash", "bytes", "kind", "flags", "split")
+    columns: dict[str, Array] = {field: table[field] for field in fields}
     columns |= {"verdict": verdicts, "bucket": buckets}
-    for start, rows in found:
+    messages: dict[int, str] = {}
+    for start, rows, problems in found:
         for field, column in columns.items():
             column[start : start + len(rows)] = rows[field]
-    table["split"] = assign_splits(table["key_hash"], buckets, settings.validation, settings.test)
-    if declared:
-        by_name = np.array([declared.get(file[0][0].handle.name, -1) for file in scanned], np.int8)[table["file"]]
-        table["split"][by_name >= 0] = by_name[by_name >= 0]
-    return table, verdicts
+        if len(messages) < settings.max_bad_rows:
+            messages |= {start + row: problem for row, problem in problems.items()}
+    if settings.split:
+        table["split"] = SPLITS.index(settings.split)
+        return table, verdicts, messages
+    # Where both a row and its file's name hold it out, test comes before validation.
+    by_name = np.array([declared.get(file[0][0].handle.name, TRAIN) for file in scanned], np.uint8)
+    own = np.maximum(table["split"], by_name[table["file"]])
+    by_hash = assign_splits(table["key_hash"], buckets, settings.validation, settings.test)
+    table["split"] = np.where(own == TRAIN, by_hash, own)
+    return table, verdicts, messages
 
 
-def _describe(job: Job[Source], file: Scanned, allowance: int) -> SourceFile:
+def _describe(job: Job[Source], file: ScannedFile, allowance: int) -> SourceFile:
     first = file[0][0]
     pieces = [(piece.start, piece.stop, summary.rows) for piece, summary in file]
     allow_special = job.settings.allow_special_tokens
     return SourceFile(job.name, first.handle.name, first.handle.bytes, first.content, pieces, allow_special, allowance)
 
 
-def _bad_rows_message(job: Job[Source], scanned: list[Scanned], count: int) -> str:
+def _bad_rows_message(job: Job[Source], scanned: list[ScannedFile], count: int, *, any_kept: bool) -> str:
     problems = []
     for file in scanned:
         rows_before = lines_before = 0
@@ -175,6 +207,8 @@ def _bad_rows_message(job: Job[Source], scanned: list[Scanned], count: int) -> s
             rows_before += summary.rows
             lines_before += summary.lines
     fix = f"Mend the file, or set `max_bad_rows: {count}` on {job.name} to drop and list such rows."
+    if not any_kept:
+        fix = f"No row can be read, so mend the cause above: in the files, or in how {job.name} names their columns."
     return "\n".join([*problems[:5], f"Bad rows: {count:,}; allowed: {job.settings.max_bad_rows:,}. {fix}"])
 
 
@@ -185,4 +219,14 @@ def preview(_job: Job[Source], asset: Asset) -> dict[str, str]:
     return {"input_files": markdown.table(("file", "bytes", "rows", "sha256"), rows) + more}
 
 
-STAGE = Stage(version=READER_VERSION, build=build, outside=file_identities, preview=preview)
+def unread_summary(unread: dict[str, int], limit: int = 12) -> str:
+    return some([f"{name[:80]} ({count:,} row{'s' * (count != 1)})" for name, count in unread.items()], limit)
+
+
+def advice(_job: Job[Source], asset: Asset) -> str:
+    if unread := asset.manifest.stats.get("unread_columns"):
+        return f"not read: {unread_summary(unread)}. Name a column in the source to read it, or list it under `ignore`."
+    return ""
+
+
+STAGE = Stage(version=READER_VERSION, build=build, outside=file_identities, preview=preview, advice=advice)

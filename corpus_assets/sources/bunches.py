@@ -115,4 +115,4 @@ def _cost(member: Member) -> int:
 
 
 def _way(member: Member) -> object:
-    return member.purpose, member.piece.content.columns
+    return member.purpose, member.piece.content.columns, member.piece.content.dialect is None

@@ -16,6 +16,7 @@ from corpus_assets.core.arrays import Array, offsets_of, strings, to_arrow, to_n
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 ROW_GROUP = 1 << 18
+FILES, ROWS = "files.json", "rows.parquet"
 
 ROW = np.dtype(
     [
@@ -27,26 +28,36 @@ ROW = np.dtype(
         ("bytes", "<u4"),
         ("kind", "<u4"),  # a key of `Rows.kinds`, or 0
         ("split", "u1"),
+        ("flags", "u1"),
     ]
 )
+# A row's flags: its label says that it is an example of what not to say; a loss flag bars a reply of it, or a part.
+UNDESIRABLE, FLAGGED_REPLY = 1, 2
 
 
 class Columns(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The name in one file of each column that is read."""
+    """How a file's columns are read: by these names and, in each role that is not `named`, by the usual ones too."""
 
     text: str | None = None
     messages: str | None = None
     prompt: str | None = None
-    input: str | None = None
     think: str | None = None
     answer: str | None = None
     system: str | None = None
     tools: str | None = None
     split_by: str | None = None
-    kind: str | None = None
+    context: str | None = None
+    history: str | None = None
+    chosen: str | None = None
+    rejected: str | None = None
+    label: str | None = None
+    split_column: str | None = None
+    id: str | None = None
+    named: tuple[str, ...] = ()  # the roles whose column the recipe names
+    ignore: tuple[str, ...] = ()
 
     def by_role(self) -> dict[str, str]:
-        return {role: name for role, name in msgspec.structs.asdict(self).items() if name is not None}
+        return {role: name for role, name in msgspec.structs.asdict(self).items() if isinstance(name, str)}
 
     @property
     def conversation(self) -> bool:
@@ -72,6 +83,7 @@ class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     encoding: str
     columns: Columns
     dialect: Dialect | None = None
+    separator: str | None = None
 
 
 class SourceFile(msgspec.Struct):
@@ -127,9 +139,10 @@ def compacted(table: Array, keep: Array) -> Array:
 
 
 def write_rows(folder: Path, rows: Rows) -> None:
-    (folder / "files.json").write_bytes(msgspec.json.encode(_Index(rows.files, rows.kinds)) + b"\n")
+    (folder / FILES).write_bytes(msgspec.json.encode(_Index(rows.files, rows.kinds)) + b"\n")
     for name, table in (("rows", rows.table), ("withheld", rows.withheld)):
-        schema = pa.schema([(field, pa.from_numpy_dtype(ROW[field])) for field in ROW.names or ()])
+        fields = [field for field in ROW.names or () if field != "flags" or table["flags"].any()]
+        schema = pa.schema([(field, pa.from_numpy_dtype(ROW[field])) for field in fields])
         with pq.ParquetWriter(folder / f"{name}.parquet", schema, use_dictionary=False, compression="zstd") as writer:
             for start in range(0, len(table), ROW_GROUP):
                 part = table[start : start + ROW_GROUP]
@@ -141,18 +154,18 @@ def read_files(folder: Path) -> list[SourceFile]:
 
 
 def count_rows(folder: Path) -> int:
-    return int(pq.read_metadata(folder / "rows.parquet").num_rows)
+    return int(pq.read_metadata(folder / ROWS).num_rows)
 
 
 def read_rows(folder: Path, out: Array | None = None) -> Rows:
     """`out`, of `count_rows` ROWs, receives the table."""
     index = _read_index(folder)
-    table, withheld = _read_table(folder / "rows.parquet", out), _read_table(folder / "withheld.parquet")
+    table, withheld = _read_table(folder / ROWS, out), _read_table(folder / "withheld.parquet")
     return Rows(index.files, table, withheld, index.kinds)
 
 
 def _read_index(folder: Path) -> _Index:
-    return msgspec.json.decode((folder / "files.json").read_bytes(), type=_Index)
+    return msgspec.json.decode((folder / FILES).read_bytes(), type=_Index)
 
 
 def _read_table(path: Path, out: Array | None = None) -> Array:
@@ -161,7 +174,7 @@ def _read_table(path: Path, out: Array | None = None) -> Array:
         start = 0
         for batch in file.iter_batches(ROW_GROUP):
             for field in ROW.names or ():
-                table[field][start : start + len(batch)] = to_numpy(batch[field])
+                table[field][start : start + len(batch)] = to_numpy(batch[field]) if field in batch.column_names else 0
             start += len(batch)
     return table
 

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from corpus_assets.core.arrays import Array, groups, offsets_of, owners
+from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.bunches import Member, bunch_up
-from corpus_assets.sources.files import handles_for
-from corpus_assets.sources.format import ROW_GROUP, Rows, SourceFile
-from corpus_assets.sources.reading import Part, Piece, read_part
+from corpus_assets.sources.columns import roles_among, spellings_of, wanted_for_text
+from corpus_assets.sources.files import Handle, handles_for
+from corpus_assets.sources.format import FILES, ROW_GROUP, Rows, SourceFile, read_files
+from corpus_assets.sources.formats.base import Wanted
+from corpus_assets.sources.reading import Part, Piece, blocks_of, read_part
+from corpus_assets.sources.values import first_filled
 
 REREAD_BYTES = 4_000_000  # about how far into a piece its sampled rows lie
 
@@ -68,7 +74,7 @@ def _distinct(indices: Array) -> tuple[Array, Array]:
 
 
 def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
-    """The text of a few rows, for samples and checks."""
+    """The text of a few rows, for samples and checks. An earlier release may have read other text from a row."""
     parts = parts_of(job, rows, positions)
     costs = [_rereading_cost(part) for part, _, _ in parts]
     found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
@@ -76,7 +82,37 @@ def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
     for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
         for slot, index in zip(slots.tolist(), inverse.tolist(), strict=True):
             texts[slot] = part_texts[index]
+    for position, text in zip(positions.tolist(), texts, strict=True):
+        row = rows.table[position]
+        seed = int(rows.files[row["file"]].content.columns.conversation)
+        if xxhash.xxh3_128_intdigest(text.encode(), seed) >> 64 != int(row["text_hash"]):
+            raise InputChanged(f"{rows.place(position)} no longer reads as it did when it was scanned. Build again.")
     return texts
+
+
+def id_fact(job: Job[Any], names: list[str], origin: dict[str, Any]) -> dict[str, str]:
+    """The id of the row that has this `source`, `file` and `row`, if it has one and its file is still there."""
+    with suppress(InputChanged):
+        folders = (asset.folder for asset in map(job.input, names) if FILES in asset.manifest.files)
+        for file in (file for folder in folders for file in read_files(folder)):
+            if (file.source, file.name) == (origin["source"], origin["file"]):
+                return _id_in(handles_for(job, {file.name: file.content.sha256})[file.name], file, origin["row"])
+    return {}
+
+
+def _id_in(handle: Handle, file: SourceFile, row: int) -> dict[str, str]:
+    columns = file.content.columns
+    wanted = Wanted(wanted_for_text(columns).names.union(spellings_of(columns)["id"]))
+    for start, stop, count in file.pieces:
+        if row >= count:
+            row -= count
+            continue
+        for block in blocks_of(Piece(handle, file.content, start, stop), wanted):
+            if row < block.size:
+                ids, _ = first_filled(block, roles_among(block.columns, columns).get("id", []), any_scalar=True)
+                return {"id": found} if (found := ids[row].as_py()) else {}
+            row -= block.size
+    return {}
 
 
 def _rereading_cost(part: Part) -> int:

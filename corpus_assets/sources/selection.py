@@ -75,7 +75,7 @@ def require_training_rows(account: Account, names: Sequence[str]) -> None:
     if not np.any(account.kept & (account.rows.table["split"] == TRAIN)):
         raise CorpusError(
             f"No training rows are left in {', '.join(names)} ({account.summary()}). "
-            "Add data, or check the sources' `split`, `validation` and `test`, and their files' names."
+            "Add data, or check the sources' `split`, `validation` and `test`, their files' names and their columns."
         )
 
 

@@ -11,6 +11,11 @@ from corpus_assets.core.settings import Count, OneOrMore, Refers, Settings, Shar
 
 ROW_KINDS = ("source", "near_dedup", "decontaminate")
 Sources = Annotated[OneOrMore, Refers(*ROW_KINDS)]
+CONVERSATION_ROLES = (
+    *("messages", "prompt", "think", "answer", "system", "context", "history", "tools"),
+    *("chosen", "rejected", "label"),
+)
+NAMED_ROLES = ("text", *CONVERSATION_ROLES, "split_by", "split_column", "id")
 
 
 def _text_encoding(name: str) -> str:
@@ -43,6 +48,11 @@ def _delimiter(value: str) -> str:
     return value
 
 
+def _separator(value: str) -> str:
+    """YAML leaves an escape as it is, outside double quotes."""
+    return value.replace("\\n", "\n").replace("\\f", "\f").replace("\r\n", "\n")
+
+
 class Source(Settings):
     """The rows of some files: each hashed, given a split and accounted for."""
 
@@ -64,6 +74,19 @@ class Source(Settings):
     prompt: str | None = Field(None, description="The column that holds the user's turn.")
     think: str | None = Field(None, description="The column that holds the reasoning before `answer`.")
     answer: str | None = Field(None, description="The column that holds the assistant's turn.")
+    system: str | None = Field(None, description="The column that holds a system prompt.")
+    context: str | None = Field(None, description="The column that holds a passage or an input for the user's turn.")
+    history: str | None = Field(None, description="The column that holds earlier turns.")
+    tools: str | None = Field(None, description="The column that holds tool definitions.")
+    chosen: str | None = Field(None, description="The column that holds the better answer, which is trained on.")
+    rejected: str | None = Field(None, description="The column that holds the worse answer, which is not.")
+    label: str | None = Field(None, description="The column that is false for an undesirable conversation.")
+    id: str | None = Field(None, description="The column that identifies a row, which `show` prints.")
+    ignore: OneOrMore | None = Field(None, description="Columns and keys to leave alone, understood or not.")
+    separator: Annotated[str, Field(min_length=1), AfterValidator(_separator)] | None = Field(
+        None, description="What stands between the documents of a text file."
+    )
+    split_column: str | None = Field(None, description="The column that says `train`, `validation` or `test`.")
     split_by: str | None = Field(None, description="Rows with equal values in this column share a split.")
     validation: Share = Field(0.005, description="The share of split keys held out for validation.")
     test: Share = Field(0.005, description="The share of split keys held out for test.")
@@ -78,16 +101,21 @@ class Source(Settings):
     manifest: str | None = Field(None, description="A `sha256sum` listing that the files must match.")
 
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-        shapes = [field for field in ("text", "messages", "prompt") if getattr(self, field)]
-        if len(shapes) > 1:
-            yield shapes[1], f"cannot go with `{shapes[0]}`; keep one of `text`, `messages` and `prompt`"
-        if self.prompt and not self.answer:
-            yield "prompt", "needs `answer` beside it; name that column too"
-        for field in ("answer", "think"):
-            if getattr(self, field) and not self.prompt:
-                yield field, "needs `prompt` beside it; name that column too"
+        for field in CONVERSATION_ROLES:
+            if self.text and getattr(self, field):
+                yield field, "cannot go with `text`, which reads documents; keep one of them"
+        if self.messages and self.prompt:
+            yield "prompt", "cannot go with `messages`; keep one of `text`, `messages` and `prompt`"
+        if self.prompt and not (self.answer or self.chosen):
+            yield "prompt", "needs `answer` or `chosen` beside it; name that column too"
+        if self.answer and not (self.prompt or self.messages):
+            yield "answer", "needs `prompt` or `messages` beside it; name that column too"
+        ignored = {name.casefold() for name in self.ignore or ()}
+        for field in NAMED_ROLES:
+            if (getattr(self, field) or "").casefold() in ignored:
+                yield field, "names a column that is also under `ignore`; remove one of them"
         if self.validation + self.test > 1:
             yield "validation", "and `test` add up to more than 1; they are shares, so 0.01 is 1%"
-        for field in ("validation", "test"):
+        for field in ("validation", "test", "split_column"):
             if self.split and field in self.model_fields_set:
                 yield field, "has no effect beside `split`; remove one of them"

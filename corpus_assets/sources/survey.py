@@ -10,7 +10,7 @@ import msgspec
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.columns import NAMED_ROLES, ColumnsMissing, choose_columns
+from corpus_assets.sources.columns import ColumnsMissing, choose_columns
 from corpus_assets.sources.files import Handle
 from corpus_assets.sources.format import Columns, Content, Dialect
 from corpus_assets.sources.formats import format_of, reader_of
@@ -18,11 +18,11 @@ from corpus_assets.sources.formats.base import SURVEY_BYTES, Layout, Range
 from corpus_assets.sources.formats.json_values import holds_lines
 from corpus_assets.sources.formats.streams import Input
 from corpus_assets.sources.reading import READER_VERSION, Piece
-from corpus_assets.sources.settings import Source
+from corpus_assets.sources.settings import NAMED_ROLES, Source
 
 Survey = tuple[Content, list[Range]]
 HOPELESS_ROWS = 1000
-_READING_SETTINGS = (*NAMED_ROLES, "format", "encoding", "delimiter", "quoted")
+_READING_SETTINGS = (*NAMED_ROLES, "format", "encoding", "delimiter", "quoted", "ignore", "separator")
 _CUT_BY_READING = ("json", "csv", "tsv", "arrow")
 
 
@@ -57,19 +57,22 @@ def survey(settings: Source, file: tuple[Handle, str]) -> Survey:
     format_name, source = open_input(handle, settings)
     if format_name == "text":
         _require_plain_documents(handle, settings)
-        settings = settings.model_copy(update={"text": "text"})
+        settings = settings.model_copy(update={"text": None, "ignore": None})
     columns, layout = _columns(format_name, source, settings)
     ranges = reader_of(format_name).ranges(replace(source, dialect=layout.dialect)) if layout else [(0, 0)]
     handle.require_unchanged()
     dialect = layout.dialect if layout else None
-    return Content(sha256, format_name, source.compression, settings.encoding, columns, dialect), ranges
+    return Content(
+        sha256, format_name, source.compression, settings.encoding, columns, dialect, source.separator
+    ), ranges
 
 
 def open_input(handle: Handle, settings: Source) -> tuple[str, Input]:
     """The format that a file is read as, and its bytes."""
     declared, compression = format_of(handle.name)
     format_name = settings.format or declared or "text"
-    source = Input(handle, compression, settings.encoding, Dialect(settings.delimiter or "", settings.quoted))
+    dialect, separator = Dialect(settings.delimiter or "", settings.quoted), settings.separator
+    source = Input(handle, compression, settings.encoding, dialect, separator if format_name == "text" else None)
     if compression and not handle.bytes:
         raise CorpusError(f"{handle.name} is cut short: it has no bytes. Copy or download it again, or remove it.")
     if format_name in ("json", "jsonl") and settings.format != "jsonl":
@@ -104,6 +107,6 @@ def _columns(format_name: str, source: Input, settings: Source) -> tuple[Columns
 def _require_plain_documents(handle: Handle, settings: Source) -> None:
     if named := [role for role in NAMED_ROLES if role != "text" and getattr(settings, role)]:
         raise CorpusError(
-            f"{handle.name} is a text file, which is one document and has no column for `{named[0]}`. "
+            f"{handle.name} is a text file, which has no column for `{named[0]}`. "
             "List it under `exclude`, give it a source of its own, or set `format` if it holds rows."
         )

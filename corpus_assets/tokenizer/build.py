@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
+from tokenizers import Tokenizer as Backend
 
 from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.sources.account import Account
-from corpus_assets.sources.format import TRAIN
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import spot_sample
+from corpus_assets.sources.format import ROWS
+from corpus_assets.tokenizer.auto import FRAMED_TEXT
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
-from corpus_assets.tokenizer.pretrained import load_pretrained, local_files
+from corpus_assets.tokenizer.locating import local_files
+from corpus_assets.tokenizer.pretrained import Loaded, begin_loading, load_pretrained
 from corpus_assets.tokenizer.reference import load_reference
-from corpus_assets.tokenizer.round_trips import HELD_OUT_CHARS, HELD_OUT_ROWS, failed_round_trips, round_trip_cases
-from corpus_assets.tokenizer.settings import BOS, EOS, PAD, Tokenizer
+from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
+from corpus_assets.tokenizer.settings import BOS, CHATML_TOKENS, EOS, PAD, Tokenizer
 from corpus_assets.tokenizer.support import Unsupported, plan_for
 
 VOCABULARY_SETTINGS = ("train_on", "vocab_size", "sample_bytes", "special_tokens")
-_SAMPLE_KEYS = ("sample_rows_by_file", "sample_utf8_bytes_by_file", "sample_inputs", "sample_seed", "held_out_cases")
+_SAMPLE_KEYS = ("sample_rows_by_file", "sample_utf8_bytes_by_file", "sample_inputs", "sample_seed")
 
 
 def outside(job: Job[Tokenizer]) -> dict[str, str]:
@@ -42,29 +43,27 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
     from corpus_assets.tokenizer.template import ChatTemplate, default_template
 
     settings = job.settings
-    context: int | None
-    origin = {}
+    sample: dict[str, Any]
     if settings.pretrained:
-        found = load_pretrained(job)
-        origin = {"commit": found.commit} if found.commit else {}
-        tokenizer_json, named, template, context = (
-            found.tokenizer_json,
-            found.named_tokens,
-            found.template,
-            found.context,
-        )
-        sample: dict[str, Any] = {"sample_rows_by_file": {}, "sample_utf8_bytes_by_file": {}, "held_out_cases": []}
+        found, sample = load_pretrained(job), {"sample_rows_by_file": {}, "sample_utf8_bytes_by_file": {}}
     else:
         tokenizer_json, sample = _kept_vocabulary(job) or _train(job)
-        named, template, context = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}, None, settings.context
+        named = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}
+        extra = [token for token in settings.all_special_tokens if token not in named.values()]
+        found = Loaded(tokenizer_json, named, extra, None, settings.context, None, {})
+    tokenizer_json, named, template = found.tokenizer_json, found.named_tokens, found.template
     if settings.chat_template:
         try:
             template = job.recipe.resolve(settings.chat_template).read_text("utf-8-sig")
         except UnicodeDecodeError as error:
             raise CorpusError(f"{settings.chat_template} is not UTF-8 ({error}). Save it as UTF-8.") from error
         ChatTemplate(template, named, origin=settings.chat_template)  # a syntax error is reported now
-    write_tokenizer(folder, tokenizer_json, named, template or default_template(), context)
-    audit = _audit(job, tokenizer_json, named, sample) | {"context": context}
+    # A model that has only just been given ChatML's marks stops at its own EOS alone, so it has to be taught that too.
+    new_to_chatml = settings.pretrained and CHATML_TOKENS[-1] in settings.special_tokens
+    template = template or default_template(ends_in_eos=bool(new_to_chatml) and named["eos_token"] != CHATML_TOKENS[-1])
+    write_tokenizer(folder, tokenizer_json, named, found.extra_tokens, template, found.context)
+    audit = _audit(job, tokenizer_json, named, sample) | {"context": found.context}
+    audit |= {"transformers_ids": found.transformers_ids} if found.transformers_ids else {}
     write_json(folder / AUDIT, audit)
     try:
         plan_for(tokenizer_json, match_special=False)
@@ -77,7 +76,7 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
         "sample_rows": sum(sample["sample_rows_by_file"].values()),
         "sample_bytes": sum(sample["sample_utf8_bytes_by_file"].values()),
         "engine": engine,
-        **origin,
+        **({"commit": found.commit} if found.commit else {}),
     }
 
 
@@ -89,8 +88,24 @@ def _kept_vocabulary(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]] | None
         if all(settings.get(key) == wanted[key] for key in VOCABULARY_SETTINGS) and not damage(job, asset):
             audit = read_json(asset.folder / AUDIT)
             job.observer.note("The vocabulary that was trained earlier is kept. `build --retrain` trains a new one.")
+            if asset.manifest.fingerprint.version == 1 and _would_sample_alike(job, audit):
+                audit["sample_inputs"] = _row_hashes(job)
             return (asset.folder / TOKENIZER_JSON).read_bytes(), {key: audit[key] for key in _SAMPLE_KEYS}
     return None
+
+
+def _row_hashes(job: Job[Tokenizer]) -> dict[str, str]:
+    return {name: job.input(name).manifest.files[ROWS].sha256 for name in job.input_hashes}
+
+
+def _would_sample_alike(job: Job[Tokenizer], audit: dict[str, Any]) -> bool:
+    """Release 0.1.0 recorded the hashes of whole sources, which an upgrade changes even where no row does."""
+    from corpus_assets.tokenizer.sample import draw_sample, training_rows
+
+    with suppress(CorpusError), job.store.staging() as scratch:
+        sample = draw_sample(job, training_rows(job), scratch)
+        return (sample.rows_by_file, sample.bytes_by_file) == (audit[_SAMPLE_KEYS[0]], audit[_SAMPLE_KEYS[1]])
+    return False
 
 
 def _train(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]]:
@@ -107,20 +122,13 @@ def _train(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]]:
     return tokenizer_json, {
         "sample_rows_by_file": sample.rows_by_file,
         "sample_utf8_bytes_by_file": sample.bytes_by_file,
-        "sample_inputs": job.input_hashes,
+        "sample_inputs": _row_hashes(job),
         "sample_seed": job.seed,
-        "held_out_cases": _held_out_cases(job, account),
     }
-
-
-def _held_out_cases(job: Job[Tokenizer], account: Account) -> list[str]:
-    positions = spot_sample(account.rows, np.flatnonzero(account.rows.table["split"] != TRAIN), job.seed, HELD_OUT_ROWS)
-    return [text[:HELD_OUT_CHARS] for text in read_texts(job, account.rows, positions)]
 
 
 def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sample: dict[str, Any]) -> dict[str, Any]:
     backend, config = load_reference(tokenizer_json, False), msgspec.json.decode(tokenizer_json)
-    cases = round_trip_cases(sample["held_out_cases"])
     specials = {
         token.content: [number] for number, token in sorted(backend.get_added_tokens_decoder().items()) if token.special
     }
@@ -139,12 +147,23 @@ def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sa
         "special_token_ids": specials,
         # GPT-2 calls its EOS the unknown token too, though it can encode everything.
         "named_token_ids": {key: number for key, number in ids.items() if has_unknown or key != "unk_token"},
+        "added_bos_id": _added_bos_id(backend, ids.get("bos_token")),
         "no_unknown_token": not has_unknown,
         "training_split_only": trained,
-        "round_trip_cases_passed": len(cases) - len(failed_round_trips(backend, cases)),
+        "round_trip_cases_passed": len(CASES) - len(failed_round_trips(backend, CASES)),
         "tokenizer_sha256": hashlib.sha256(tokenizer_json).hexdigest(),
         **sample,
     }
+
+
+def _added_bos_id(backend: Backend, named_bos: int | None) -> int | None:
+    """BERT's `[CLS]` is one too, though it goes by another name. Whisper's and NLLB's prefixes are not."""
+    encoding = backend.encode(FRAMED_TEXT)
+    leading = [
+        number
+        for number, _ in takewhile(lambda pair: pair[1] is None, zip(encoding.ids, encoding.sequence_ids, strict=True))
+    ]
+    return leading[0] if leading[:1] == [named_bos] or (named_bos is None and len(leading) == 1) else None
 
 
 def caution(job: Job[Tokenizer], asset: Asset) -> Iterator[str]:
@@ -153,4 +172,4 @@ def caution(job: Job[Tokenizer], asset: Asset) -> Iterator[str]:
         yield f"ids will change; the present tokenizer stays in {job.store.kept / job.name}"
 
 
-STAGE = Stage(version=1, build=build, outside=outside, frozen=True, caution=caution)
+STAGE = Stage(version=2, build=build, outside=outside, head_start=begin_loading, frozen=True, caution=caution)

@@ -1,22 +1,68 @@
 from __future__ import annotations
 
-from corpus_assets.core.checks import some
-from corpus_assets.core.errors import CheckFailed
+from contextlib import suppress
+
+import numpy as np
+
+from corpus_assets.core.checks import damage, some
+from corpus_assets.core.errors import CheckFailed, InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
+from corpus_assets.sources.format import ROWS, TRAIN
+from corpus_assets.sources.parts import read_texts
+from corpus_assets.sources.selection import input_rows, spot_sample
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON
 from corpus_assets.tokenizer.reference import load_reference
-from corpus_assets.tokenizer.round_trips import failed_round_trips, round_trip_cases
+from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import Tokenizer
+
+HELD_OUT_ROWS = 16
+HELD_OUT_CHARS = 400
 
 
 @check(blocking=lambda settings: not settings.pretrained)
-def round_trips(_job: Job[Tokenizer], asset: Asset) -> str:
+def round_trips(job: Job[Tokenizer], asset: Asset) -> str:
     """Decoding gives back spacing, accents, emoji, code, LaTeX, chat markup and held-out rows unchanged."""
-    cases = round_trip_cases(read_json(asset.folder / AUDIT)["held_out_cases"])
-    if failed := failed_round_trips(load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False), cases):
-        raise CheckFailed(f"{len(failed)} of {len(cases)} texts come back changed, such as {failed[0][:60]!r}.")
-    return f"{len(cases)} texts come back unchanged."
+    # Users publish this folder, so a held-out row is named by its place and never quoted.
+    cases = {text: repr(text[:60]) for text in CASES} | _held_out_cases(job)
+    backend = load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False)
+    if failed := failed_round_trips(backend, list(cases)):
+        raise CheckFailed(f"{len(failed)} of {len(cases)} texts come back changed, such as {cases[failed[0]]}.")
+    return f"{len(cases)} texts come back unchanged, of which {len(cases) - len(CASES)} are held-out rows."
+
+
+def _held_out_cases(job: Job[Tokenizer]) -> dict[str, str]:
+    """Each text with its place. There are none once a source is changed or damaged, which is no fault of ours."""
+    with suppress(InputChanged):
+        names = job.settings.train_on or []
+        if names and not any(damage(job, job.input(name)) for name in names):
+            rows, _ = input_rows(job, names)
+            positions = spot_sample(rows, np.flatnonzero(rows.table["split"] != TRAIN), job.seed, HELD_OUT_ROWS)
+            texts = read_texts(job, rows, positions)
+            return {
+                text[:HELD_OUT_CHARS]: rows.place(position) for text, position in zip(texts, positions, strict=True)
+            }
+    return {}
+
+
+@check()
+def ids_match_transformers(_job: Job[Tokenizer], asset: Asset) -> str:
+    """On probing texts, a pretrained tokenizer gives the ids that `AutoTokenizer` gave on the original files."""
+    expected = read_json(asset.folder / AUDIT).get("transformers_ids")
+    if not expected:
+        return "Nothing to compare: transformers loaded no original for this tokenizer."
+    backend = load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False)
+    backend.encode_special_tokens = False  # as in a rendered conversation; a second copy would take a second to load
+    try:
+        wrong = [text for text, ids in expected.items() if backend.encode(text, add_special_tokens=False).ids != ids]
+    finally:
+        backend.encode_special_tokens = True
+    if wrong:
+        raise CheckFailed(
+            f"{len(wrong)} of {len(expected)} texts get other ids from `AutoTokenizer`, such as {wrong[0][:60]!r}. "
+            "Its class does more than a tokenizer.json can say. To use that file as it is, give it another name."
+        )
+    return f"{len(expected)} texts get the same ids."
 
 
 @check(blocking=False)
@@ -40,10 +86,11 @@ def sample_is_current(job: Job[Tokenizer], asset: Asset) -> str:
     if job.settings.pretrained:
         return "Not trained here."
     audit = read_json(asset.folder / AUDIT)
+    # Release 0.1.0 recorded the hash of the whole source, and later ones that of its rows.
     changed = [
         name
         for name, sha256 in audit["sample_inputs"].items()
-        if (now := job.store.published(name)) and now.manifest.sha256 != sha256
+        if (now := job.store.published(name)) and sha256 not in (now.manifest.files[ROWS].sha256, now.manifest.sha256)
     ]
     changed += ["the seed"] * (audit["sample_seed"] != job.recipe.seed)
     if changed:
@@ -54,4 +101,4 @@ def sample_is_current(job: Job[Tokenizer], asset: Asset) -> str:
     return "Trained on the sources as they are now."
 
 
-CHECKS = [round_trips, vocabulary_is_full, sample_is_current]
+CHECKS = [round_trips, ids_match_transformers, vocabulary_is_full, sample_is_current]

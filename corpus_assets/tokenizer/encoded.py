@@ -29,6 +29,12 @@ class Encoded:
         """The distinct texts that hold these positions of `ids`."""
         return np.unique(owners(self.offsets, positions))
 
+    def opened_with(self, first: int) -> Encoded:
+        """With this id before each text that does not start with it."""
+        lacking = np.diff(self.offsets) == 0
+        lacking[~lacking] = self.ids[self.offsets[:-1][~lacking]] != first
+        return Encoded(np.insert(self.ids, self.offsets[:-1][lacking], first), self.offsets + offsets_of(lacking))
+
     def replacing(self, rows: Array, others: Encoded) -> Encoded:
         """With the ids of these texts, given in ascending order, taken from `others`."""
         if len(rows) == len(self):

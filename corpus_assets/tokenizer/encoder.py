@@ -48,9 +48,12 @@ class Encoder:
         return load_reference(self.tokenizer_json, self._match_special)
 
     @cached_property
+    def added_tokens(self) -> list[AddedToken]:
+        return msgspec.json.decode(self.tokenizer_json, type=_AddedTokens).added_tokens
+
+    @cached_property
     def special_tokens(self) -> list[AddedToken]:
-        added = msgspec.json.decode(self.tokenizer_json, type=_AddedTokens).added_tokens
-        return [token for token in added if token.special]
+        return [token for token in self.added_tokens if token.special]
 
     @property
     def _fast(self) -> FastEngine | None:

@@ -28,6 +28,7 @@ class TokenizerInfo:
     eos_id: int
     pad_id: int  # EOS, where the tokenizer has no pad token
     bos_id: int | None
+    added_bos_id: int | None  # what the tokenizer itself puts before a text
     unknown_id: int | None
     template_sha256: str  # of the template and of the special tokens that it may print
 
@@ -41,13 +42,20 @@ class TokenizerInfo:
 
 
 def write_tokenizer(
-    folder: Path, tokenizer_json: bytes, named_tokens: dict[str, str], template: str, context: int | None
+    folder: Path,
+    tokenizer_json: bytes,
+    named_tokens: dict[str, str],
+    extra_tokens: list[str],
+    template: str,
+    context: int | None,
 ) -> None:
     (folder / TOKENIZER_JSON).write_bytes(tokenizer_json)
     (folder / TEMPLATE).write_bytes(template.encode())
     # A model's own class would rebuild the pipeline from its code; this one takes tokenizer.json as it is.
     config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     config |= {"model_input_names": ["input_ids", "attention_mask"]}
+    if extra_tokens:  # transformers 4 and 5 both read this key
+        config["additional_special_tokens"] = extra_tokens
     write_json(folder / CONFIG, config | named_tokens | ({"model_max_length": context} if context else {}))
 
 
@@ -71,6 +79,7 @@ def read_info(folder: Path) -> TokenizerInfo:
         eos_id=ids["eos_token"],
         pad_id=ids.get("pad_token", ids["eos_token"]),
         bos_id=ids.get("bos_token"),
+        added_bos_id=audit.get("added_bos_id"),
         unknown_id=ids.get("unk_token"),
         template_sha256=hashlib.sha256(repr((read_template(folder), read_named_tokens(folder))).encode()).hexdigest(),
     )

@@ -1,9 +1,8 @@
-"""Reads a tokenizer that was made elsewhere, without importing transformers unless it has to be converted."""
+"""Reads a tokenizer that was made elsewhere, so that its ids are those of `AutoTokenizer` on the original."""
 
 from __future__ import annotations
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,73 +15,70 @@ from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.core.stage import Job
-from corpus_assets.tokenizer.format import CONFIG, TEMPLATE, TOKENIZER_JSON
+from corpus_assets.tokenizer.auto import FRAMED_TEXT, AutoLoaded, Origin, load_with_transformers
+from corpus_assets.tokenizer.format import CONFIG, TEMPLATE
+from corpus_assets.tokenizer.locating import COMPANIONS, companion_folder, json_file, locate, origin_for_transformers
+from corpus_assets.tokenizer.pipelines import completed, differences
+from corpus_assets.tokenizer.ranks import design_of, with_pattern
 from corpus_assets.tokenizer.reference import load_reference
 from corpus_assets.tokenizer.settings import EOS, Tokenizer
 
-_COMPANIONS = (CONFIG, "special_tokens_map.json", "config.json", TEMPLATE, "chat_template.json")
-_CONVERTIBLE = ("vocab.json", "merges.txt", "vocab.txt", "added_tokens.json", "*.model")
 _USUAL_EOS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", EOS, "[SEP]")
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class Loaded:
     tokenizer_json: bytes
     named_tokens: dict[str, str]
+    extra_tokens: list[str]
     template: str | None
     context: int | None
     commit: str | None  # on the hub
+    transformers_ids: dict[str, list[int]]  # some texts, and what `AutoTokenizer` gave for them on the original
 
 
-def local_files(job: Job[Tokenizer]) -> list[Path]:
-    """What is read from this machine: nothing for a hub id."""
+def begin_loading(job: Job[Tokenizer]) -> None:
     path = job.recipe.resolve(job.settings.pretrained or "")
-    if not job.settings.pretrained or not path.exists():
-        return []
-    folder = _companion_folder(path)
-    patterns = (TOKENIZER_JSON, *_COMPANIONS, *_CONVERTIBLE)
-    return sorted(file for pattern in patterns for file in folder.glob(pattern)) if folder else [path]
-
-
-def load_pretrained(job: Job[Tokenizer]) -> Pretrained:
-    name = job.settings.pretrained or ""
-    path = job.recipe.resolve(name)
-    commit = None
     if not path.exists():
-        path = _download(name, _first_commit(job) or job.settings.revision)
-        commit = path.name
-    folder = _companion_folder(path)
+        job.workers.sidecar.warm()
+    elif origin := origin_for_transformers(job, path, None):
+        job.workers.sidecar.begin(load_with_transformers, origin)
+
+
+def load_pretrained(job: Job[Tokenizer]) -> Loaded:
+    path, commit = locate(job)
+    folder, file = companion_folder(path), json_file(path)
     found = {
-        file: _read_config(folder / file)
-        for file in _COMPANIONS
-        if folder and file.endswith(".json") and (folder / file).exists()
+        name: _read_config(folder / name)
+        for name in COMPANIONS
+        if folder and name.endswith(".json") and (folder / name).exists()
     }
-    config = found.get("special_tokens_map.json", {}) | {
-        k: v for k, v in found.get(CONFIG, {}).items() if v is not None
-    }
-    file = path / TOKENIZER_JSON if path.is_dir() else path
-    raw = file.read_bytes().removeprefix(b"\xef\xbb\xbf") if file.exists() else _convert(path, name, config)
-    try:
-        backend = load_reference(raw, False)
-    except Exception as error:  # `tokenizers` raises no narrower type
-        raise CorpusError(f"{name} is not a tokenizer.json ({error}). Save the tokenizer again.") from error
-    named = _named_tokens(job, backend, config, found.get("config.json", {}))
-    template = (folder / TEMPLATE).read_text("utf-8-sig") if folder and (folder / TEMPLATE).exists() else None
-    template = template or config.get("chat_template") or found.get("chat_template.json", {}).get("chat_template")
-    if isinstance(template, list):
-        template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
+    config = found.get("special_tokens_map.json", {})
+    config |= {key: value for key, value in found.get(CONFIG, {}).items() if value is not None}
+    raw = _read_tokenizer_json(job, file) if file else None
+    auto = _ask_transformers(job, origin_for_transformers(job, path, commit), has_json=raw is not None)
+    config |= auto.named_tokens if auto else {}
+    tokenizer_json = _agreed(job, raw, auto, config, found.get("config.json", {}))
+    tokenizer_json = _with_special_tokens(job, tokenizer_json)
+    named = _named_tokens(load_reference(tokenizer_json, False), config, found.get("config.json", {}))
+    named["eos_token"] = _eos_token(job, load_reference(tokenizer_json, False), named)
+    tokenizer_json = completed(tokenizer_json, [], list(named.values()))
+    if raw is None and auto and len(auto.framed) == 1 and not found:
+        job.observer.note(
+            f"With no config beside it, {job.settings.pretrained} puts no BOS before a text. For a Llama, Mistral or "
+            "Gemma model, add its tokenizer_config.json, or set `bos: true` on token shards."
+        )
+    extra = dict.fromkeys([*(auto.extra_tokens if auto else ()), *job.settings.special_tokens])
     context = config.get("model_max_length")
-    context = context if isinstance(context, int) and context < 2**31 else None
-    return Pretrained(_completed(raw, backend, config, named), named, template, context, commit)
-
-
-def _first_commit(job: Job[Tokenizer]) -> str | None:
-    """A new template or a damaged folder must not take up what has been pushed to the hub since."""
-    wanted = job.settings.as_json()
-    for asset in [] if job.retrain else job.store.kept_versions(job.name):
-        if all(asset.manifest.fingerprint.settings.get(key) == wanted.get(key) for key in ("pretrained", "revision")):
-            return asset.manifest.stats.get("commit")
-    return None
+    return Loaded(
+        tokenizer_json,
+        named,
+        [token for token in extra if token not in named.values()],
+        _template(folder, config, found.get("chat_template.json", {})),
+        context if isinstance(context, int) and context < 2**31 else None,
+        commit,
+        _comparable_probes(job, auto),
+    )
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -91,47 +87,106 @@ def _read_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _companion_folder(path: Path) -> Path | None:
-    """Files beside a tokenizer.json describe it; beside one of another name, they may describe another."""
-    if path.is_dir():
-        return path
-    return path.parent if path.name == TOKENIZER_JSON else None
-
-
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    fix = "Check the spelling, `revision` and your connection; a gated model needs `hf auth login`."
-    if name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        raise CorpusError(f"`pretrained: {name}` does not exist. Paths are relative to the recipe file.")
+def _read_tokenizer_json(job: Job[Tokenizer], file: Path) -> bytes:
+    raw = file.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        with disable_progress_bars():
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=[TOKENIZER_JSON, *_COMPANIONS]))
-            if not (folder / TOKENIZER_JSON).exists():
-                snapshot_download(name, revision=revision, allow_patterns=list(_CONVERTIBLE))
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
-        reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-        raise CorpusError(f"`pretrained: {name}` is no path here, and the hub said: {reason} {fix}") from error
-    return folder
+        load_reference(raw, False)
+    except Exception as error:  # `tokenizers` raises no narrower type
+        raise CorpusError(
+            f"{job.settings.pretrained} is not a tokenizer.json ({error}). Save the tokenizer again."
+        ) from error
+    return raw
 
 
-def _convert(folder: Path, name: str, config: dict[str, Any]) -> bytes:
-    from transformers import AutoTokenizer
+def _ask_transformers(job: Job[Tokenizer], origin: Origin | None, *, has_json: bool) -> AutoLoaded | None:
+    name = job.settings.pretrained
+    auto = origin and job.workers.sidecar.run(load_with_transformers, origin)
+    if has_json:
+        if isinstance(auto, str):
+            job.observer.note(f"transformers cannot load {name} ({auto}), so its tokenizer.json is used as it is.")
+        return auto if isinstance(auto, AutoLoaded) else None
+    if isinstance(auto, AutoLoaded) and auto.tokenizer_json:
+        return _with_design(job, auto, origin)
+    reason = f"its class, {auto.class_name}, is written in Python" if isinstance(auto, AutoLoaded) else str(auto)
+    if "mistral-common" in reason:
+        raise CorpusError(f"To convert the Tekken file of {name}, install corpus-assets with its `mistral` extra.")
+    raise CorpusError(
+        f"{name} has no tokenizer.json, and transformers could not convert it ({reason}). "
+        "Check that the vocabulary file is whole, and that the model's tokenizer_config.json lies beside it."
+    )
 
-    try:
-        if not any(file for pattern in _CONVERTIBLE for file in folder.glob(pattern)):
-            raise FileNotFoundError("it has no vocabulary file")
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        config.update(tokenizer.special_tokens_map)
-        return str(tokenizer.backend_tokenizer.to_str()).encode()
-    except Exception as error:
-        raise CorpusError(f"{name} has no tokenizer.json, and none could be made: {error}. Save one there.") from error
+
+def _with_design(job: Job[Tokenizer], auto: AutoLoaded, origin: Origin | None) -> AutoLoaded:
+    """Fill in what a bare tiktoken file does not say. One that `AutoTokenizer` reads by itself keeps its pattern."""
+    tokenizer_json = auto.tokenizer_json or b""
+    if not (design := design_of(tokenizer_json)):
+        return auto
+    if origin and origin.path.suffix == ".tiktoken":
+        tokenizer_json, auto = with_pattern(tokenizer_json, design.pattern), replace(auto, probes={})
+    else:
+        design = design._replace(name="cl100k")
+    added = [] if job.settings.special_tokens else list(design.special_tokens)
+    if job.settings.eos_token and job.settings.eos_token not in [*added, *job.settings.special_tokens]:
+        added[-1:] = [job.settings.eos_token]
+    job.observer.note(
+        f"A tiktoken file has no split pattern and no special tokens. {job.settings.pretrained} gets the pattern of "
+        f"{design.name}, and {some(added + job.settings.special_tokens)} as its next ids; `special_tokens` sets others."
+    )
+    return replace(auto, tokenizer_json=completed(tokenizer_json, [], added))
 
 
-def _named_tokens(
-    job: Job[Tokenizer], backend: Backend, config: dict[str, Any], model: dict[str, Any]
-) -> dict[str, str]:
+def _agreed(
+    job: Job[Tokenizer], raw: bytes | None, auto: AutoLoaded | None, config: dict[str, Any], model: dict[str, Any]
+) -> bytes:
+    """The file wherever it gives transformers' ids, so that its sha256 stays; else what transformers made of it."""
+    theirs = auto and auto.tokenizer_json
+    if raw is None:
+        return theirs or b""
+    declared = sorted(config.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0]))
+    named = _named_tokens(load_reference(raw, False), config, model)
+    ours = completed(raw, [AddedToken(**fields) for _, fields in declared], list(named.values()))
+    if not auto or not theirs:
+        return ours
+    backend = load_reference(ours, False)
+    parts = differences(backend, theirs) or ["post_processor"] * (backend.encode(FRAMED_TEXT).ids != auto.framed)
+    if not parts:
+        return ours
+    job.observer.note(
+        f"transformers' {auto.class_name} differs from the tokenizer.json of {job.settings.pretrained} in its "
+        f"{' and '.join(parts)}. Its ids are used, as they are the ones that the model will be given."
+    )
+    return theirs
+
+
+def _with_special_tokens(job: Job[Tokenizer], tokenizer_json: bytes) -> bytes:
+    if not job.settings.special_tokens:
+        return tokenizer_json
+    extended = completed(tokenizer_json, [], job.settings.special_tokens)
+    before, after = (load_reference(each, False).get_vocab_size() for each in (tokenizer_json, extended))
+    if after > before:
+        job.observer.note(
+            f"`special_tokens` takes the vocabulary from {before:,} to {after:,} entries. Resize the model's "
+            f"embeddings before training, with `model.resize_token_embeddings({after})`."
+        )
+    return extended
+
+
+def _comparable_probes(job: Job[Tokenizer], auto: AutoLoaded | None) -> dict[str, list[int]]:
+    """Those that spell no token which the recipe adds."""
+    added = [*job.settings.special_tokens, *filter(None, [job.settings.eos_token])]
+    probes = auto.probes if auto else {}
+    return {text: ids for text, ids in probes.items() if not any(token in text for token in added)}
+
+
+def _template(folder: Path | None, config: dict[str, Any], legacy: dict[str, Any]) -> str | None:
+    saved = (folder / TEMPLATE).read_text("utf-8-sig") if folder and (folder / TEMPLATE).exists() else None
+    template = saved or config.get("chat_template") or legacy.get("chat_template")
+    if isinstance(template, list):
+        return next((entry["template"] for entry in template if entry["name"] == "default"), None)
+    return template
+
+
+def _named_tokens(backend: Backend, config: dict[str, Any], model: dict[str, Any]) -> dict[str, str]:
     named: dict[str, str] = {}
     for key in ("bos_token", "eos_token", "pad_token"):
         number = model.get(f"{key}_id")
@@ -144,46 +199,34 @@ def _named_tokens(
         token = value.get("content") if isinstance(value, dict) else value
         if key.endswith("_token") and isinstance(token, str) and backend.token_to_id(token) is not None:
             named[key] = token
-    if job.settings.eos_token:
-        named["eos_token"] = job.settings.eos_token
-    usual = [token for token in _USUAL_EOS if backend.token_to_id(token) is not None]
-    if "eos_token" not in named and len(usual) == 1:
-        named["eos_token"] = usual[0]
-        job.observer.note(
-            f"{job.settings.pretrained} names no EOS token, so {usual[0]} is used. `eos_token` sets another."
-        )
-    if backend.token_to_id(named.get("eos_token", "")) is None:
-        specials = [token.content for token in backend.get_added_tokens_decoder().values() if token.special]
-        problem = f"has no token {named['eos_token']!r}" if "eos_token" in named else "names no EOS token"
-        raise CorpusError(f"{job.settings.pretrained} {problem}. Set `eos_token` to one of: {some(specials, 12)}.")
     return named
+
+
+def _eos_token(job: Job[Tokenizer], backend: Backend, named: dict[str, str]) -> str:
+    name, token = job.settings.pretrained, job.settings.eos_token or named.get("eos_token")
+    usual = [spelling for spelling in _USUAL_EOS if backend.token_to_id(spelling) is not None]
+    if token is None and len(usual) == 1:
+        job.observer.note(f"{name} names no EOS token, so {usual[0]} is used. `eos_token` sets another.")
+        return usual[0]
+    if token is None or backend.token_to_id(token) is None:
+        specials = [added.content for added in backend.get_added_tokens_decoder().values() if added.special]
+        problem = f"has no token {token!r}" if token else "names no EOS token"
+        raise CorpusError(
+            f"{name} {problem}. Set `eos_token` to one of: {some(specials, 12)}; or to one that `special_tokens` adds."
+        )
+    return token
 
 
 def _unknown_token(backend: Backend) -> str | None:
     if not isinstance(backend.model, Unigram):
         return getattr(backend.model, "unk_token", None)
-    number = msgspec.json.decode(backend.to_str())["model"]["unk_id"]  # the model has no attribute for it
+    number = msgspec.json.decode(backend.to_str(), type=_Config).model.unk_id  # the model has no attribute for it
     return None if number is None else backend.id_to_token(number)
 
 
-def _completed(raw: bytes, backend: Backend, config: dict[str, Any], named: dict[str, str]) -> bytes:
-    """The file as it is, unless it cuts, pads or varies ids, or transformers would load it as something else."""
-    present = {token.content: token for token in backend.get_added_tokens_decoder().values()}
-    declared = sorted(config.get("added_tokens_decoder", {}).items(), key=lambda item: int(item[0]))
-    tokens = [AddedToken(**fields) for _, fields in declared if fields["content"] not in present]
-    for content in dict.fromkeys(named.values()):
-        if content not in present or not present[content].special:
-            tokens.append(AddedToken(content, special=True, normalized=False))
-    saved = msgspec.json.decode(raw)
-    ids = [token["id"] for token in saved.get("added_tokens", [])]
-    dropout = getattr(backend.model, "dropout", None)
-    changed = tokens or dropout or saved.get("truncation") or saved.get("padding")
-    if not changed and sorted(ids) == sorted(backend.get_added_tokens_decoder()):
-        return raw
-    backend = Backend.from_buffer(raw)  # the one that was given is shared
-    if dropout:  # it skips merges at random, so no two builds would agree
-        backend.model.dropout = None
-    backend.no_truncation()
-    backend.no_padding()
-    backend.add_tokens(tokens)
-    return str(backend.to_str()).encode()
+class _Model(msgspec.Struct):
+    unk_id: int | None = None
+
+
+class _Config(msgspec.Struct):
+    model: _Model

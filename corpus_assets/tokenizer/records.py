@@ -153,11 +153,13 @@ def drop_unusable(account: Account, positions: Array, records: Records) -> Array
         file = rows.files[rows.table["file"][positions[slot]]]
         bad[file.source] += 1
         if bad[file.source] > file.max_bad_rows:
+            fix = f"Mend them, use another `chat_template`, or raise `max_bad_rows` on {file.source} to drop them."
+            if len(records.problems) == len(positions):
+                fix = "That is all of them, so mend the cause, or use another `chat_template`."
             raise CorpusError(
-                f"{rows.place(positions[slot])}: {records.problems[slot]}. {len(records.problems):,} rows fail. "
-                f"Mend them, use another `chat_template`, or raise `max_bad_rows` on {file.source} to drop them."
+                f"{rows.place(positions[slot])}: {records.problems[slot]}. {len(records.problems):,} rows fail. {fix}"
             )
-    account.drop(positions[flags & BAD_ROW != 0], "bad_row")
+    account.drop_bad({int(positions[slot]): problem for slot, problem in records.problems.items()})
     account.drop(positions[flags & SPECIAL_TOKEN != 0], "special_token")
     return flags & (BAD_ROW | SPECIAL_TOKEN) == 0
 

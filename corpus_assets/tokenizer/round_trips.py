@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tokenizers import Tokenizer
 
-HELD_OUT_ROWS = 16
-HELD_OUT_CHARS = 400
-_CASES = (
+CASES = (
     "  two leading,  two inner and two trailing spaces  ",
     "tabs\tand\r\nline\n\n\nbreaks , spaced . punctuation",
     "déjà vu, e\u0301 decomposed, Straße, İstanbul, Ελλάδα, 東京, مرحبا",
@@ -17,11 +17,7 @@ _CASES = (
 )
 
 
-def round_trip_cases(held_out: list[str]) -> list[str]:
-    return [*_CASES, *held_out]
-
-
-def failed_round_trips(tokenizer: Tokenizer, cases: list[str]) -> list[str]:
+def failed_round_trips(tokenizer: Tokenizer, cases: Sequence[str]) -> list[str]:
     ids = (tokenizer.encode(case, add_special_tokens=False).ids for case in cases)
     return [
         case for case, each in zip(cases, ids, strict=True) if tokenizer.decode(each, skip_special_tokens=False) != case

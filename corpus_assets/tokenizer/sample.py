@@ -40,6 +40,7 @@ class Sample:
 def training_rows(job: Job[Tokenizer]) -> Account:
     names = job.settings.train_on or []
     account = Account(input_rows(job, names)[0])
+    account.drop_undesirable()
     drop_duplicates_and_leaks(account)
     require_training_rows(account, names)
     return account

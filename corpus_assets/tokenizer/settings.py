@@ -5,12 +5,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
+from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings, Share
 from corpus_assets.sources.settings import ROW_KINDS
 
 TokenizerName = Annotated[str, Refers("tokenizer")]
+MaxUnknown = Annotated[Share, Field(description="The share of unknown ids past which the build fails.")]
 PAD, BOS, EOS = "<|pad|>", "<|bos|>", "<|eos|>"
-OWN_SPECIAL_TOKENS = (PAD, BOS, EOS, "<|im_start|>", "<|im_end|>")
+CHATML_TOKENS = ("<|im_start|>", "<|im_end|>")
+OWN_SPECIAL_TOKENS = (PAD, BOS, EOS, *CHATML_TOKENS)
 MAX_VOCAB_SIZE = 4_000_000
 
 
@@ -25,9 +27,11 @@ class Tokenizer(Settings):
     train_on: Annotated[OneOrMore | None, Refers(*ROW_KINDS)] = Field(None, description="The sources to train on.")
     vocab_size: Positive = Field(32768, description="Entries in a trained vocabulary, special tokens included.")
     sample_bytes: Positive = Field(128_000_000, description="How much text to train on.")
-    special_tokens: list[Annotated[str, Field(min_length=2)]] = Field([], description="Further special tokens.")
+    special_tokens: list[Annotated[str, Field(min_length=2)]] = Field(
+        [], description="Further special tokens. With `pretrained`, the model's embeddings need resizing for them."
+    )
     context: Positive = Field(1024, description="A trained tokenizer's `model_max_length`.")
-    pretrained: str | None = Field(None, description="A hub id, a folder or a tokenizer.json to reuse.")
+    pretrained: str | None = Field(None, description="A hub id, a folder or a vocabulary file to reuse.")
     revision: str | None = Field(None, description="The hub branch, tag or commit of `pretrained`.")
     eos_token: str | None = Field(None, description="The token that ends a record, if not the one `pretrained` names.")
     chat_template: str | None = Field(None, description="A Jinja file that replaces the chat template.")
@@ -36,14 +40,16 @@ class Tokenizer(Settings):
     def all_special_tokens(self) -> list[str]:
         return list(dict.fromkeys([*OWN_SPECIAL_TOKENS, *self.special_tokens]))
 
+    @property
+    def starts_early(self) -> bool:
+        return bool(self.pretrained)
+
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if bool(self.train_on) == bool(self.pretrained):
             yield "kind", "a tokenizer needs either `train_on` (sources) or `pretrained` (a hub id or path)"
             return
         mode = "train_on" if self.train_on else "pretrained"
-        foreign = (
-            ("revision", "eos_token") if self.train_on else ("vocab_size", "sample_bytes", "special_tokens", "context")
-        )
+        foreign = ("revision", "eos_token") if self.train_on else ("vocab_size", "sample_bytes", "context")
         for field in self.model_fields_set.intersection(foreign):
             yield field, f"has no effect beside `{mode}`; remove it"
         least = 256 + len(self.all_special_tokens)

@@ -18,6 +18,9 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
 
 PINNED_DATE = datetime(2025, 1, 1)  # what a template that prints today's date prints
+_CLOSING_EOS = (
+    "{%- if not add_generation_prompt and messages[-1]['role'] == 'assistant' -%}{{- eos_token -}}{%- endif -%}\n"
+)
 _OPEN, _CLOSE = "generation_tag_opens", "generation_tag_closes"
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_ATTRIBUTES = frozenset(("first", "last", "index", "index0"))
@@ -25,8 +28,9 @@ _CALL = {"id": "call00001", "type": "function", "function": {"name": "f", "argum
 _CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
 
 
-def default_template() -> str:
-    return files(__package__).joinpath("chatml.jinja").read_text("utf-8")
+def default_template(*, ends_in_eos: bool = False) -> str:
+    chatml = files(__package__).joinpath("chatml.jinja").read_text("utf-8")
+    return chatml + _CLOSING_EOS if ends_in_eos else chatml
 
 
 class _GenerationTags(Extension):

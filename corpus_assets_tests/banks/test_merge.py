@@ -139,8 +139,9 @@ def test_model_path_names_one_model_spelled_twice(project):
         (OURS, OURS, 0.08, False),
         (OURS | {"precision": "bfloat16"}, OURS | {"precision": "bfloat16"}, 0.08, True),
         (OURS | {"precision": "bfloat16"}, OURS | {"precision": "bfloat16"}, 1, False),
-        (OURS, {}, 0.005, False),
-        ({}, {}, 0.005, False),
+        (OURS, {}, 0.08, False),
+        ({}, {}, 0.001, True),
+        ({}, {}, 0.08, False),
     ],
 )
 def test_one_text_with_two_rows(project, a, b, shift, accepted):

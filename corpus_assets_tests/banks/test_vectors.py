@@ -69,9 +69,7 @@ def test_any_architecture_matches_a_plain_loop_however_its_tokenizer_pads(projec
     assert any("takes 40 tokens at most" in note for note in project.notes) == (limit == 40)
 
 
-@pytest.mark.parametrize(
-    ("pooling", "pool"), [("cls", lambda s: s[0]), ("lasttoken", lambda s: s[-1]), ("max", lambda s: s.amax(0))]
-)
+@pytest.mark.parametrize(("pooling", "pool"), [("lasttoken", lambda s: s[-1]), ("max", lambda s: s.amax(0))])
 def test_pooling(project, model, pooling, pool):
     assert least_cosine(built(project, model, AWKWARD, pooling=pooling), plain_loop(model, AWKWARD, pool=pool)) > 0.9999
 
@@ -145,6 +143,7 @@ def test_zero_and_non_finite_vectors_fail_the_check(project, value):
         (lambda folder: edit_json(folder / "config.json", num_hidden_layers=2), "would be random"),
         (lambda folder: edit_json(folder / "config.json", model_type="their_own"), "could not be run"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"version https://git-lfs"), "could not be run"),
+        (lambda folder: edit_json(folder / "config.json", auto_map={"AutoModel": "own.Model"}), "auto_map"),
         (lambda folder: (folder / "model.safetensors").unlink(), "model.safetensors"),
         (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "no tokenizer"),
     ],
@@ -179,8 +178,43 @@ def test_cuda_matches_the_cpu_and_uses_every_gpu(project, precision, least):
 def test_long_texts_are_cut_as_their_tokenizer_cuts_them(side, tmp_path):
     settings = Settings(kind="feature_bank", sources=["web"], model=MINILM, max_key_tokens=20)
     SentenceTransformer(MINILM).save(str(tmp_path))
-    encoder = Encoder(tmp_path, settings)
+    encoder = Encoder(tmp_path, settings, framed=False)
     encoder._tokenizer.truncation_side = side
     texts = [*documents(60, words=200), "a" + " " * 5000 + "b " * 30, "[SEP] " * 30]
     expected = encoder._tokenizer(texts, truncation=True, max_length=20)["input_ids"]
-    assert [ids.tolist() for ids in encoder.tokenize(texts)] == expected
+    assert [ids.tolist() for ids in encoder.tokenize(texts, "")] == expected
+
+
+def test_cls_pooling_of_a_plain_model_takes_the_cls_token(project, model):
+    peer = SentenceTransformer(
+        modules=[modules.Transformer(str(model), max_seq_length=256), modules.Pooling(32, "cls")], device="cpu"
+    )
+    assert least_cosine(built(project, model, AWKWARD, pooling="cls"), peer.encode(AWKWARD)) > 0.9999
+    assert project.json("bank/asset.json")["stats"]["texts_cut"] == 1
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_queries_and_documents_get_their_own_prompts(project, model, declared):
+    prompts = {"query": "query: ", "document": "passage: "}
+    layers = [modules.Transformer(str(model)), modules.Pooling(32, "mean")]
+    SentenceTransformer(modules=layers, prompts=prompts if declared else None).save(
+        str(project.root / "model"), create_model_card=False
+    )
+    bank_project(project, "model", **{} if declared else {"prompt": "passage: ", "query_prompt": "query: "})
+    project.jsonl("episodes/train.jsonl", [{"query": "asked", "candidates": [{"text": "found"}, {"text": "both"}]}])
+    project.jsonl("episodes/eval.jsonl", [{"query": "both", "candidates": []}])
+    project.build()
+    bank, peer = (
+        FeatureBank(project.output / "bank"),
+        SentenceTransformer(modules=layers, prompts=prompts, device="cpu"),
+    )
+    assert least_cosine(bank.lookup(["found", "both"]), peer.encode_document(["found", "both"])) > 0.9999
+    assert least_cosine(bank.lookup(["asked", "both"], as_query=True), peer.encode_query(["asked", "both"])) > 0.9999
+
+
+def test_a_row_is_kept_for_a_text_with_its_prompt(project, model):
+    plain = built(project, model, AWKWARD)
+    assert least_cosine(built(project, model, AWKWARD[:4], prompt="a long prompt "), plain[:4]) < 0.999
+    project.edit("bank", prompt=None)
+    assert project.build()["bank"].work["rows_encoded"] == 0
+    assert FeatureBank(project.output / "bank").lookup(AWKWARD[:4]).tobytes() == plain[:4].tobytes()

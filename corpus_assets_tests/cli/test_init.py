@@ -7,7 +7,9 @@ import yaml
 
 from corpus_assets.cli import findings
 from corpus_assets.cli.init import run_init
+from corpus_assets.cli.terminal import CLOSE, OPEN
 from corpus_assets.core.errors import CorpusError, RecipeError
+from corpus_assets.sources.format import SPLITS
 from corpus_assets_tests.project import COMMAND, documents
 from corpus_assets_tests.sources.files import delimited, parquet
 
@@ -38,7 +40,7 @@ def test_the_command_says_what_it_found_and_its_recipe_builds(project):
 def test_a_folder_of_several_shapes(project, init):
     turns = [[{"from": "human", "value": text}, {"from": "gpt", "value": "ok"}] for text in TEXTS]
     project.jsonl("raw/web.jsonl", TEXTS)
-    project.write("raw/news[1].csv", delimited([{"title": "t", "body": f"news {text}"} for text in TEXTS]))
+    project.write("raw/news[1].csv", delimited([{"title": "t", "body": text} for text in documents(40, seed=1)]))
     project.write("raw/chat/a.parquet", parquet([{"dialog": dialog} for dialog in turns]))
     project.jsonl("raw/math.jsonl", [{"problem": f"sum {text}", "solution": "2"} for text in TEXTS])
     project.jsonl("raw/alpaca.jsonl", [{"instruction": f"do {text}", "output": "o", "text": "x"} for text in TEXTS])
@@ -112,7 +114,7 @@ def test_refusals_write_nothing(project, init):
 def test_a_benchmark_beside_a_corpus_stays_held_out(project, init):
     project.jsonl("web.jsonl", TEXTS)
     project.jsonl("math/test.jsonl", [{"question": "1 + 1?", "answer": "2"}])
-    assert list(init("web.jsonl", "math")[0]) == ["web", "math", "bpe", "shards"]
+    assert list(init("web.jsonl", "math")[0]) == ["web", "math", "unique_documents", "bpe", "shards"]
     assert project.build()["math"].stats["splits"]["test"] == 1
 
 
@@ -124,14 +126,15 @@ def test_paths_as_a_shell_gives_them_for_a_star(project, init):
         project.write(f"raw/{name}", "about")
     assets, printed = init(*sorted(Path("raw").iterdir()))
     assert assets["raw"]["files"] == "raw/*.jsonl"
-    assert assets["test"] == {"kind": "source", "files": "raw/test", "split": "test"}
+    assert assets["test"] == {"kind": "source", "files": "raw/test"}
     assert "Not data, so not read: raw/LICENSE, raw/README.md, raw/_SUCCESS." in printed
-    assert project.build()["shards"].stats["rows_read"] == 40
+    outcomes = project.build()
+    assert (outcomes["shards"].stats["rows_read"], outcomes["test"].stats["splits"]["test"]) == (40, 8)
 
 
 def test_a_choice_of_files_is_not_widened(project, init):
     paths = [project.jsonl(f"raw/{number}.jsonl", TEXTS[number::8]) for number in range(8)]
-    assert len(init(*paths[:7])[0]["shards"]["sources"]) == 7
+    assert len(init(*paths[:7])[0]["unique_documents"]["sources"]) == 7
 
 
 def test_a_file_is_not_excluded_with_its_namesake(project, init):
@@ -146,3 +149,47 @@ def test_a_long_first_row_does_not_make_a_file_of_settings(project, init):
     project.jsonl("raw/a.jsonl", [{"body": text} for text in TEXTS])
     project.jsonl("raw/b.jsonl", [{"body": "word " * 250_000}, {"body": "short"}])
     assert "exclude" not in init("raw")[0]["raw"]
+
+
+def test_what_will_be_trained_on_and_what_is_not_read(project, init):
+    project.jsonl(
+        "qa.jsonl", [{"question": text, "context": "A passage.", "answer": "Yes.", "mood": 1} for text in TEXTS]
+    )
+    printed = init("qa.jsonl")[1]
+    for fact in ("context from 'context'", "not read mood (40 rows)", "A passage.", f"{OPEN}Yes.{CLOSE}"):
+        assert fact in printed
+
+
+def test_no_held_out_row_has_a_twin_in_training(project, init):
+    texts = [text for text in documents(600, words=30) if len(text.split()) > 8]
+    project.jsonl("web.jsonl", [*texts, *(f"{text}." for text in texts)])
+    init("web.jsonl")
+    project.build()
+    train, *held_out = (
+        {row["row"] % len(texts) for row in project.table(f"shards/{split}.documents.parquet")} for split in SPLITS
+    )
+    assert all(held_out)
+    assert not train & set().union(*held_out)
+
+
+def test_a_separator_is_proposed(project, init):
+    project.write("stories.txt", "".join(f"{text}\n<|endoftext|>\n" for text in documents(50)))
+    assert init("stories.txt")[0]["stories"]["separator"] == "<|endoftext|>"
+    assert project.build()["stories"].stats["rows_kept"] == 50
+
+
+def test_attributes_beside_documents_are_not_text(project, init):
+    ids = [f"https://example.org/page/{number}" for number in range(40)]
+    project.jsonl("dolma/documents/a.jsonl", [{"id": id, "text": text} for id, text in zip(ids, TEXTS, strict=True)])
+    project.jsonl(
+        "dolma/attributes/a.jsonl", [{"id": id, "source": "web", "attributes": {"en": [[0, 5, 1]]}} for id in ids]
+    )
+    init("dolma")
+    assert project.build()["shards"].stats["rows_read"] == 40
+
+
+def test_rows_that_are_all_bad_give_their_cause(project, init):
+    project.jsonl("a.jsonl", [{"conversations": [{"from": "narrator", "value": text}]} for text in TEXTS])
+    with pytest.raises(CorpusError, match="`conversations` has the role 'narrator'"):
+        init("a.jsonl")
+    assert not project.path.exists()

@@ -119,3 +119,23 @@ def test_only_new_files_are_searched_until_a_benchmark_changes(project, monkeypa
     project.jsonl("quiz.jsonl", [text(40, 1)])
     project.build()
     assert pairs(project) == [("web.jsonl", 1, "quiz.jsonl", 0)]
+
+
+ASKED, CHOICES = text(10, 5), ["red", "green", "blue", "grey"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": ASKED, "choices": CHOICES, "answer": 2, "subject": "colours"},
+        {"question": ASKED, "choices": {"text": CHOICES, "label": list("ABCD")}, "answerKey": "C"},
+        {"question": ASKED, "answer": "C"} | dict(zip("ABCD", CHOICES, strict=True)),
+        {"ctx": ASKED, "endings": CHOICES, "label": ""},
+        {"goal": ASKED, "sol1": "red", "sol2": "blue", "label": 1},
+        ASKED,
+    ],
+)
+def test_a_question_of_eight_words_or_more_matches_wherever_it_stands_whole(project, row):
+    pages = [f"{text(30, 1)} {quoted}? {text(30, 2)}" for quoted in (ASKED.rpartition(" ")[0], ASKED.upper())]
+    decontaminate(project, pages, [row])
+    assert matches(project) == {1: 0}

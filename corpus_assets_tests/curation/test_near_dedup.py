@@ -201,3 +201,9 @@ def test_a_damaged_cache_entry_is_made_again(project):
     (project.output / "clean/rows.parquet").unlink()
     again = project.build()["clean"]
     assert (again.status, again.sha256) == ("built", first.sha256)
+
+
+def test_conversations_are_alike_only_if_their_replies_are_too(project):
+    rows = [{"context": text(400, 0), "question": text(8, n), "answer": text(3, -n)} for n in range(1, 51)]
+    dedup(project, [*rows, rows[7] | {"question": rows[7]["question"] + " please"}])
+    assert matches(project) == {50: 7}

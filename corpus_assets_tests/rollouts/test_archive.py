@@ -3,18 +3,23 @@ import pickle
 import sys
 import types
 import zipfile
-from collections import Counter, OrderedDict
-from fractions import Fraction
+from collections import Counter, OrderedDict, defaultdict
+from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from corpus_assets.rollouts import DumpReader, DumpUnreadable
 from corpus_assets.rollouts.archive import is_complete, load_archive, to_torch
-from data.make_dump import sample, write_rollout
+from corpus_assets_tests.rollouts.dumps import rollout_project
+from data.make_dump import random_samples, sample, write_rollout, write_step
 
 
 def round_trip(folder, value, convert=None, **options):
@@ -96,7 +101,7 @@ def test_a_function_outside_the_allow_list_is_named_and_not_called(tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "name"),
-    [(Fraction(1, 3), "fractions.Fraction"), (np.array([None]), "numpy.dtype.'object'."), (torch.load, "load")],
+    [(Random(0), "random.Random"), (np.array([None]), "numpy.dtype.'object'."), (torch.load, "load")],
 )
 def test_other_objects_are_named(tmp_path, value, name):
     write_rollout(tmp_path, 0, [sample(0, 0, [1], [2], reward={"score": value})])
@@ -147,3 +152,15 @@ def test_no_prefix_of_an_archive_looks_complete(tmp_path):
 )
 def test_any_plain_value_loads_as_saved(tmp_path_factory, value):
     assert round_trip(tmp_path_factory.getbasetemp(), value) == value
+
+
+def test_everyday_objects_in_a_sample_are_read_through_stand_ins(project):
+    when = datetime(2025, 1, 2, tzinfo=UTC)
+    metadata = {"at": when, "log": Path("/logs/a"), "calls": defaultdict(list, search=[1]), "cost": Decimal("0.1")}
+    dump = rollout_project(project, steps=0)
+    samples = random_samples(0)
+    samples[0] |= {"metadata": metadata, "multimodal_inputs": {"images": [Image.new("RGB", (2, 2))]}}
+    write_step(dump, 0, samples, None)
+    project.build()
+    read = DumpReader(dump).load_joined(0).samples[0]
+    assert (read.metadata["at"], read.metadata["log"], read.metadata["calls"]) == (when, "/logs/a", {"search": [1]})

@@ -73,7 +73,9 @@ def test_assembly_cuts_anywhere(tmp_path_factory, lengths, context, windows, blo
     ids.tofile(folder / "chunk")
     table = np.zeros(len(lengths), RECORD)
     table["start"], table["length"] = offsets[:-1], lengths
-    info = TokenizerInfo(folder, "", "", 1000, eos_id=2, pad_id=1, bos_id=None, unknown_id=None, template_sha256="")
+    info = TokenizerInfo(
+        folder, "", "", 1000, eos_id=2, pad_id=1, bos_id=None, added_bos_id=None, unknown_id=None, template_sha256=""
+    )
     records, order = Records([str(folder / "chunk")], table), np.arange(len(table))[::-1]
     shards, _ = assembly.plan_shards(
         folder, "train", records, order, context=context, shard_tokens=context * windows, scratch=folder

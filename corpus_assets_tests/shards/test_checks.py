@@ -74,6 +74,13 @@ def test_damage_fails_its_check(built, project, check, damage, message):
     assert project.build()["shards"].sha256 == built.json("shards/asset.json")["sha256"]
 
 
+def test_a_record_that_lost_its_bos(project):
+    project.edit("shards", bos=True)
+    project.build()
+    set_token(project, first_length(project), 9)
+    assert "document 1 does not start with BOS" in project.failed_checks("shards")["records_open_with_bos"]
+
+
 def test_a_stale_asset_still_verifies(project):
     (project.root / "raw/web.jsonl").unlink()
     outcome = project.verify("shards")

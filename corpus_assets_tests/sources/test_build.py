@@ -35,7 +35,8 @@ def test_every_row_is_kept_or_listed(project):
     assert kept_texts(source(project, max_bad_rows=3)) == ["é", "é", "bb"]
     counts = {"rows_read": 6, "rows_kept": 3, "dropped": {"empty": 2, "bad_row": 1}, "text_bytes": 6, "files": 2}
     assert stats(project).items() >= counts.items()
-    assert [tuple(row.values()) for row in project.table("web/dropped.parquet")] == [
+    assert ["broken JSON" in (row["message"] or "") for row in project.table("web/dropped.parquet")] == [0, 1, 0]
+    assert [tuple(row.values())[:6] for row in project.table("web/dropped.parquet")] == [
         ("web", "raw/a.jsonl", 1, "empty", None, None),
         ("web", "raw/a.jsonl", 2, "bad_row", None, None),
         ("web", "raw/b.jsonl", 0, "empty", None, None),

@@ -3,13 +3,24 @@ from decimal import Decimal
 
 import pytest
 
-from corpus_assets.sources.conversations import BadRow, split_key, to_conversation
+from corpus_assets.sources.batches import conversation_batch
+from corpus_assets.sources.conversations import BadRow, split_key
+from corpus_assets.sources.format import Columns, Content
+from corpus_assets.sources.formats.base import Block
 from corpus_assets_tests.sft.chats import TOOLS, A, S, T, U, chat
 from corpus_assets_tests.sft.packs import built_tokenizer, conversations, sft_project, targets
 
 PLAIN = chat(U("a"), A("b"))
-CALL = {"type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
-CALLING = chat(U("a"), A("", tool_calls=[CALL], null_content=True), T("b"), tools=TOOLS)
+CALL = {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": {"x": 1}}}
+CALLING = chat(U("a"), A("", tool_calls=[CALL], null_content=True), T("b", tool_call_id="call00001"), tools=TOOLS)
+
+
+def to_conversation(row):
+    block = Block(1, {name: [value] for name, value in row.items()})
+    text = conversation_batch(block, Content("", "jsonl", None, "utf-8", Columns()), [0]).texts[0].as_py()
+    if block.problems:
+        raise BadRow(block.problems[0])
+    return json.loads(text or "null")
 
 
 def said(*turns):
@@ -107,7 +118,8 @@ def test_a_context_joins_its_instruction_as_an_input_does(project, named):
 
 def test_of_an_input_and_a_context_neither_is_lost_unsaid(project):
     sft_project(project, [{"instruction": "a", "input": "c", "context": "d", "output": "b"}])
-    assert "has both 'input' and 'context'" in project.error()
+    project.build()
+    assert "a\n\nc\n\nd" in built_tokenizer(project).decode(conversations(project)[0][0].tolist())
 
 
 def test_nan_is_a_missing_value_and_a_decimal_is_its_digits():

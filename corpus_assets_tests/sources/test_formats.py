@@ -251,3 +251,16 @@ def test_any_text_survives_any_cut(project, small_pieces, monkeypatch, name, tex
     batches = [batch for bunch in bunches for batch in read_batches(bunch)]
     assert not any(batch.block.problems for batch in batches)
     assert [text for batch in batches for text in batch.texts.to_pylist()] == texts
+
+
+def test_rows_that_name_their_text_otherwise_late_in_a_file(project, small_pieces):
+    rows = [{"text": f"early {number}"} for number in range(300)] + [{"content": "late"}]
+    for ordered in (rows, rows[::-1]):
+        assert sorted(texts_of(project, "a.jsonl", json_lines(ordered))) == sorted(v for r in rows for v in r.values())
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_separator_cuts_a_text_file_into_documents(project, small_pieces, ending):
+    stories = [f"Story {number}.\nThe end." for number in range(200)]
+    content = "".join(f"{story}\n<|endoftext|>\n" for story in stories).replace("\n", ending)
+    assert texts_of(project, "a.txt", content, separator="<|endoftext|>") == stories

@@ -73,7 +73,7 @@ def test_a_file_without_rows(project, name, data):
 
 
 def test_a_file_of_only_bad_lines_within_the_allowance(project):
-    assert "`max_bad_rows: 2`" in error_of(project, "a.jsonl", "oops\n{\n")
+    assert "No row can be read" in error_of(project, "a.jsonl", "oops\n{\n")
     assert texts_of(project, "a.jsonl", "oops\n{\n", max_bad_rows=2) == []
     assert dropped(project) == [(0, "bad_row"), (1, "bad_row")]
 
@@ -99,8 +99,9 @@ def test_rows_may_spell_a_column_in_any_case(project, small_pieces):
 
 def test_two_columns_that_differ_in_case_stay_two(project):
     data = json_lines([{"text": "a", "Text": "b"}, {"text": "c", "Text": None}])
-    assert "`text: text` or `text: Text`" in error_of(project, "a.jsonl", data)
-    assert texts_of(project, "a.jsonl", data, text="Text") == ["b"]
+    assert "`text: Text` or `text: text`" in error_of(project, "a.jsonl", data)
+    assert texts_of(project, "a.jsonl", data, text="Text") == ["b", "c"]
+    assert stats(project)["unread_columns"] == {"text": 1}
 
 
 def test_the_column_may_first_appear_late(project, small_pieces):

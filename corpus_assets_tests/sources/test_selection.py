@@ -19,7 +19,7 @@ SMALL = st.integers(0, 4)
 
 def rows_of(triples):
     """Rows of one file, from (text, key, split)."""
-    table = np.array([(0, n, text, 0, key, 1, 0, split) for n, (text, key, split) in enumerate(triples)], ROW)
+    table = np.array([(0, n, text, 0, key, 1, 0, split, 0) for n, (text, key, split) in enumerate(triples)], ROW)
     content = Content("", "jsonl", None, "utf-8", Columns(text="text"))
     return Rows([SourceFile("web", "a", 0, content, [(0, 1, len(table))], False, 0)], table, table[:0], {})
 

@@ -1,3 +1,4 @@
+import gzip
 import hashlib
 import unicodedata
 from fractions import Fraction
@@ -8,9 +9,11 @@ from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.sources.splits import assign_splits, hash_keys, split_from_name
+from corpus_assets.sources.listing import Found
+from corpus_assets.sources.split_names import splits_by_name
+from corpus_assets.sources.splits import assign_splits, hash_keys
 from corpus_assets_tests.project import documents
-from corpus_assets_tests.sources.files import delimited, error_of, json_lines, parquet, source, stats
+from corpus_assets_tests.sources.files import WRITERS, delimited, error_of, json_lines, parquet, source, stats
 
 
 def plain_split(key, validation=0.005, test=0.005):
@@ -96,16 +99,17 @@ def test_a_row_without_its_key_is_bad(project):
     ],
 )
 def test_names_that_declare_a_split(path, split):
-    assert split_from_name(path.split("/")) == (split and SPLITS.index(split))
+    assert splits_by_name([Found(f"raw/{path}", path)]).held_out.get(f"raw/{path}") == (split and SPLITS.index(split))
 
 
 def test_users_own_splits_win_and_the_build_says_so(project):
     for name in ("a.jsonl", "dev/b.jsonl", "test.jsonl"):
-        project.jsonl(f"test/{name}", [name])
-    assert built_splits(source(project, "test", validation=0, test=0)) == ["train", "validation", "test"]
-    assert "Held out as test, going by the name: test/test.jsonl." in project.notes
-    assert built_splits(source(project, "test/**/*.jsonl", validation=0, test=0)) == ["train", "validation", "test"]
-    assert built_splits(source(project, "test", split="train")) == ["train"] * 3
+        project.jsonl(f"test/raw/{name}", [name])
+    expected = ["train", "validation", "test"]
+    assert built_splits(source(project, "test/raw", validation=0, test=0)) == expected
+    assert "Held out as test, going by the name: test/raw/test.jsonl." in project.notes
+    assert built_splits(source(project, "test/raw/**/*.jsonl", validation=0, test=0)) == expected
+    assert built_splits(source(project, "test/raw", split="train")) == ["train"] * 3
 
 
 @pytest.mark.parametrize(
@@ -124,11 +128,81 @@ def test_a_listed_folder_is_held_out_by_name_beside_another(project, files):
     assert built_splits(source(project, files, validation=0, test=0)) == ["train", "test"]
 
 
-def test_a_lone_folders_name_declares_nothing_and_the_build_says_so(project):
-    for name in "ab":
-        project.jsonl(f"test/{name}.jsonl", [name])
-    assert built_splits(source(project, ["test/a.jsonl", "test/b.jsonl"], validation=0, test=0)) == ["train"] * 2
-    assert "test/ is trained on, as only names below it count. `split: test` holds it out." in project.notes
+@pytest.mark.parametrize("files", ["raw/test/*.jsonl", "raw/test", "raw/test/a.jsonl"])
+def test_the_last_folder_of_the_root_holds_its_files_out(project, files):
+    project.jsonl("raw/test/a.jsonl", ["a"])
+    assert built_splits(source(project, files)) == ["test"]
+    assert built_splits(source(project, files, split="train")) == ["train"]
+
+
+SPLIT_FILES = {
+    "c4-validation.00000-of-00008.json.gz": "validation",
+    "gsm8k_test.jsonl": "test",
+    "squad.test.json": "test",
+    "val_data.csv": "validation",
+    "dev-v2.0.json": "validation",
+    "wiki.valid.txt": "validation",
+    "My Test Set.JSONL": "test",
+    "2024VAL3.jsonl": "validation",
+    "gsm8k_test/part-0.jsonl": "test",
+}
+
+
+def write_named(project, name):
+    ending = name.lower().removesuffix(".gz").rpartition(".")[2]
+    data = {"csv": delimited([{"text": name}]), "txt": name.encode(), "md": name.encode()}.get(ending)
+    data = data or json_lines([{"text": name}])
+    project.write(f"raw/{name}", gzip.compress(data) if name.endswith(".gz") else data)
+
+
+def splits_of(project, *names, **settings):
+    for name in names:
+        write_named(project, name)
+    return dict(
+        zip(sorted(names), built_splits(source(project, **settings or {"validation": 0, "test": 0})), strict=True)
+    )
+
+
+@pytest.mark.parametrize("sibling", ["c4-train.00000-of-01024.json.gz", "Wiki.TRAIN.txt"])
+def test_a_split_word_counts_anywhere_in_a_name_beside_a_training_file(project, sibling):
+    others = dict.fromkeys([sibling, "latest.jsonl", "contest.csv", "evaluate.jsonl", "dev-guide.md"], "train")
+    assert splits_of(project, *SPLIT_FILES, *others) == SPLIT_FILES | others
+
+
+@pytest.mark.parametrize("name", [*SPLIT_FILES, "train_test_split.jsonl"])
+def test_with_no_training_file_beside_it_the_build_asks(project, name):
+    for each in (name, "other.txt"):
+        write_named(project, each)
+    message = source(project).error()
+    assert f"raw/{name} may be" in message
+    assert f"`split: {SPLIT_FILES.get(name, 'test')}`" in message
+    assert set(splits_of(project, name, "other.txt", split="train").values()) == {"train"}
+
+
+def test_documents_are_named_freely(project):
+    names = ("dev-guide.md", "how-to-train.md", "testing.md", "more/unit-test.txt", "more/notes.txt", "dev-docs/a.md")
+    assert set(splits_of(project, *names).values()) == {"train"}
+
+
+def test_a_training_file_settles_a_folder_that_names_both_splits(project):
+    expected = {"train_test_split/train.jsonl": "train", "train_test_split/test.jsonl": "test"}
+    assert splits_of(project, *expected) == expected
+
+
+@pytest.mark.parametrize("name", ["lines.jsonl", "commas.csv", "one_group.parquet"])
+def test_rows_that_state_their_split_are_held_out(project, name):
+    stated = {"train": "train", "test": "test", "Dev": "validation", "test_sft": "test", "": "train", "web": "train"}
+    project.write(name, WRITERS[name]([{"text": f"row {word}", "Split": word} for word in stated]))
+    assert built_splits(source(project, name, validation=0, test=0)) == list(stated.values())
+    assert stats(project)["unread_columns"] == {"Split": 1}
+    assert set(built_splits(source(project, name, split="train"))) == {"train"}
+    assert set(built_splits(source(project, name, validation=0, test=0, ignore="split"))) == {"train"}
+    assert "`Split` is 'web', which is none of" in source(project, name, split_column="split").error()
+
+
+def test_a_row_cannot_leave_a_held_out_file(project):
+    project.jsonl("raw/dev.jsonl", [{"text": word, "meta": {"part": word}} for word in ("train", "test")])
+    assert built_splits(source(project, split_column="meta.part")) == ["validation", "test"]
 
 
 def test_nan_is_no_key(project):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from corpus_assets.tokenizer import pretrained
+from corpus_assets.tokenizer import locating
 from corpus_assets_tests.project import hub_tokenizer
 from corpus_assets_tests.tokenizer.zoo import GPT2, SMOLLM2, XLMR, reference, tokenizer_json
 
@@ -27,7 +27,7 @@ def test_hub_tokenizers_load_back_and_give_their_own_ids(project, name, eos):
     text = "Hello,  wörld 1234 東京"
     outcomes = shards_with(project, [text], pretrained=name).build()
     original, saved = (AutoTokenizer.from_pretrained(path) for path in (hub_tokenizer(name), project.output / "tok"))
-    assert project.records("shards") == [[*original.encode(text, add_special_tokens=False), eos]]
+    assert project.records("shards") == [original.encode(text) + ([] if name == XLMR else [eos])]
     assert (saved.encode(text), saved.eos_token_id, len(saved)) == (original.encode(text), eos, len(original))
     assert original.chat_template in (None, saved.chat_template)
     round_trips = outcomes["tok"].checks["round_trips"]
@@ -37,9 +37,7 @@ def test_hub_tokenizers_load_back_and_give_their_own_ids(project, name, eos):
 
 def test_a_hub_tokenizer_keeps_its_first_commit(project, monkeypatch):
     asked = []
-    monkeypatch.setattr(
-        pretrained, "_download", lambda _, revision: asked.append(revision) or Path(hub_tokenizer(GPT2))
-    )
+    monkeypatch.setattr(locating, "_download", lambda _, revision: asked.append(revision) or Path(hub_tokenizer(GPT2)))
     commit = shards_with(project, ["text"], pretrained=GPT2).build("tok")["tok"].stats["commit"]
     shutil.rmtree(project.output / "tok")
     project.build("tok")
@@ -64,7 +62,8 @@ def test_a_row_that_still_yields_a_control_id_is_dropped(project, unknown):
     tokenizer = Tokenizer.from_str(json.dumps({"model": {"type": "Unigram", "unk_id": 0, "vocab": pieces}}))
     tokenizer.add_special_tokens([unknown, "</s>"])
     project.write("tok.json", tokenizer.to_str())
-    outcome = shards_with(project, ["a</s>b", "ab?"], pretrained="tok.json").build()["shards"]
+    shards_with(project, ["a</s>b", "ab?"], pretrained="tok.json").edit("shards", max_unknown=0.5)
+    outcome = project.build()["shards"]
     assert outcome.stats["dropped"] == {"special_token": 1}
     assert project.records("shards") == [[2, 3, 0, 1]]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range
+from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted
 from corpus_assets.sources.formats.columnar import block_of, dotted_names
 from corpus_assets.sources.formats.streams import Input
 
@@ -40,16 +41,16 @@ def ranges(source: Input) -> list[Range]:
     return [*first, (last, END)]
 
 
-def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
+def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
     with source.open() as stream:
         for batch in (_file_batches if _is_file_format(stream) else _stream_batches)(stream, start, stop):
-            columns = block_of(batch, names).columns
-            arrays = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
-            for array in arrays.columns:
+            arrays = block_of(batch, replace(wanted, count_others=False)).columns.values()
+            for array in arrays:
                 _require_sound(array)
-            rows = max(1, len(batch) * base.BLOCK_BYTES // max(1, arrays.nbytes))
+            size = sum(array.nbytes for array in arrays if isinstance(array, pa.Array))
+            rows = max(1, len(batch) * base.BLOCK_BYTES // max(1, size))
             for first in range(0, len(batch), rows):
-                yield block_of(arrays.slice(first, rows), names)
+                yield block_of(batch.slice(first, rows), wanted)
 
 
 def _require_sound(array: pa.Array) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -18,12 +19,12 @@ PIECE_BYTES = 16_000_000  # one task, and one cache entry
 SKIPPING_BYTES = 256_000_000
 BLOCK_BYTES = 1 << 20  # stays in the processor's cache through every pass over it
 SURVEY_BYTES = 64_000
-ARROW_WORTHY_BYTES = 32_000  # below this, setting up one of Arrow's parsers costs more than it saves
 MAX_ROW_BYTES = 128_000_000
 MAX_NESTING = 100
 END = -1  # as a range's stop: the end of the file
 
 Range = tuple[int, int]
+EMPTY_TEXTS = ("", "[]", "{}")  # how CSV has to spell null, an empty list and an empty object
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,36 @@ class Layout:
 
     names: list[str]  # nested ones too, by dotted name
     dialect: Dialect | None = None
-    open_ended: bool = False  # later rows may bring more names
     bad_rows: int = 0
     first_problem: str = ""
 
 
+@dataclass(frozen=True)
+class Wanted:
+    """Which columns to read, by their folded names. `a.b` is the field `b` of the object `a`."""
+
+    names: frozenset[str]
+    count_others: bool = False  # whether to count the values in every other column
+    uncounted: frozenset[str] = frozenset()
+
+    def returns(self, name: str) -> bool:
+        return folded(name) in self.names
+
+    def looks_inside(self, name: str) -> bool:
+        inner = folded(name) + "."
+        return any(other.startswith(inner) for other in self.names | self.uncounted)
+
+    def counts(self, name: str) -> bool:
+        spellings = {folded(name), folded(name.rpartition(".")[2])}
+        return self.count_others and not self.returns(name) and spellings.isdisjoint(self.uncounted)
+
+
 @dataclass
 class Block:
-    """Consecutive rows. A column is an Arrow array or a list, with None where a row has no value."""
+    """Consecutive rows, with the wanted columns that any of them has, by their names in the file.
+
+    A column is an Arrow array or a list, with None where a row has no value.
+    """
 
     size: int
     columns: dict[str, pa.Array | list[Any]]
@@ -47,16 +70,17 @@ class Block:
     line_count: int = 0
     problems: dict[int, str] = field(default_factory=dict)  # rows that could not be parsed
     repaired: int = 0
+    others: Counter[str] = field(default_factory=Counter)  # for each other column, the rows with a value in it
 
 
 def joined_blocks(blocks: Sequence[Block]) -> Block:
-    """Of blocks whose columns are lists. It does not know their lines."""
+    """Of blocks whose columns are lists. It does not know their lines or other columns."""
     if len(blocks) == 1:
         return blocks[0]
-    joined = Block(
-        0, {name: [value for block in blocks for value in block.columns[name]] for name in blocks[0].columns}
-    )
+    joined = Block(0, {name: [] for block in blocks for name in block.columns})
     for block in blocks:
+        for name, values in joined.columns.items():
+            values += block.columns.get(name, [None] * block.size)
         joined.problems.update({joined.size + row: problem for row, problem in block.problems.items()})
         joined.size += block.size
     return joined
@@ -69,8 +93,8 @@ class Format(Protocol):
     def ranges(self, source: Input) -> list[Range]:
         """Parts of about PIECE_BYTES that can be read apart."""
 
-    def read(self, source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
-        """`nested` says that some of these columns may hold lists or objects."""
+    def read(self, source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
+        """The rows of one range."""
 
 
 def even_ranges(total: int, count: int) -> list[Range]:
@@ -107,6 +131,15 @@ def require_row_within_limit(source: Input, size: int, position: int) -> None:
 def folded(name: str) -> str:
     """Column names that differ only in case or in the space around them are one name."""
     return name.strip(" \t\r\n\xa0\ufeff").casefold()
+
+
+def has_value(value: object) -> bool:
+    """False for null, and for whatever a format has in its place."""
+    if isinstance(value, str):
+        return value not in EMPTY_TEXTS
+    if isinstance(value, dict):
+        return any(map(has_value, value.values()))
+    return value is not None and value != [] and value == value  # NaN is not itself
 
 
 def not_utf8(error: UnicodeDecodeError) -> str:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import offsets_of, to_numpy
-from corpus_assets.sources.formats.base import Block
+from corpus_assets.core.arrays import Array, offsets_of, strings, to_numpy
+from corpus_assets.sources.formats.base import EMPTY_TEXTS, Block, Wanted, has_value
 
 
 def dotted_names(fields: Iterable[pa.Field]) -> Iterator[str]:
@@ -21,19 +23,48 @@ def dotted_names(fields: Iterable[pa.Field]) -> Iterator[str]:
             yield from (f"{field.name}.{name}" for name in dotted_names(field.type))
 
 
-def block_of(batch: pa.RecordBatch, names: Sequence[str]) -> Block:
-    columns = dict(_columns(batch.schema.names, batch.columns, names, ""))
-    return Block(len(batch), {name: columns[name] for name in names})
+def block_of(batch: pa.RecordBatch, wanted: Wanted) -> Block:
+    block = Block(len(batch), {})
+    _sort_into(block, zip(batch.schema.names, batch.columns, strict=True), wanted)
+    return block
 
 
-def _columns(
-    names: Iterable[str], columns: Iterable[pa.Array], wanted: Sequence[str], prefix: str
-) -> Iterator[tuple[str, pa.Array]]:
-    for name, column in zip(names, columns, strict=True):
-        yield prefix + name, column
-        inner = f"{prefix}{name}."
-        if pa.types.is_struct(column.type) and any(each.startswith(inner) for each in wanted):
-            yield from _columns((field.name for field in column.type), column.flatten(), wanted, inner)
+def _sort_into(block: Block, columns: Iterable[tuple[str, pa.Array]], wanted: Wanted) -> None:
+    for name, column in columns:
+        if wanted.returns(name):
+            block.columns[name] = column
+        if pa.types.is_struct(column.type) and wanted.looks_inside(name):
+            inner = zip((f"{name}.{field.name}" for field in column.type), column.flatten(), strict=True)
+            inside = wanted if wanted.counts(name) else replace(wanted, count_others=False)
+            # A column that has that very name comes before a field.
+            _sort_into(block, [pair for pair in inner if pair[0] not in block.columns], inside)
+        elif wanted.counts(name) and (count := int(np.count_nonzero(have_values(column)))):
+            block.others[name] += count
+
+
+def have_values(column: pa.Array | list[Any]) -> Array:
+    """`has_value` of each row."""
+    if isinstance(column, list):
+        return np.fromiter(map(has_value, column), bool, len(column))
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return have_values(column.dictionary_decode())
+    if isinstance(kind, pa.BaseExtensionType):
+        return have_values(column.storage)
+    if pa.types.is_struct(kind):
+        return np.any([np.zeros(len(column), bool), *map(have_values, column.flatten())], axis=0)
+    absent = pc.is_null(column, nan_is_null=True)
+    if is_text_or_bytes(kind):
+        data = column.cast(pa.large_binary())
+        data.validate(full=True)  # an Arrow file's offsets are used as it gives them
+        absent = pc.or_(absent, pc.is_in(data, strings(EMPTY_TEXTS).cast(pa.large_binary())))
+    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind):
+        return ~to_numpy(absent) & (np.diff(to_numpy(column.offsets)) > 0)
+    return ~to_numpy(absent)
+
+
+def is_text_or_bytes(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
 def python_values(column: pa.Array) -> list[Any]:

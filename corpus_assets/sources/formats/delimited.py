@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
@@ -19,17 +20,20 @@ import pyarrow.csv
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.format import Dialect
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range, not_utf8
+from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted, not_utf8
+from corpus_assets.sources.formats.columnar import have_values
 from corpus_assets.sources.formats.streams import Input
 
 DELIMITERS = ("\t", ",", ";", "|")
 ONE_COLUMN = "\x1f"  # as the delimiter where the header has none, so that commas in the text are text
 TITLE_ROWS = 20
+ARROW_WORTHY_BYTES = 32_000  # below this, setting up Arrow's parser costs more than it saves
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 _STRAY_QUOTE = (
     "a field starts with a quote but does not end with one (double the quotes inside a quoted field "
     "or, if this file quotes nothing, set `quoted: false`)"
 )
+_Places = dict[int, str]  # columns' names, by their place in a row
 
 
 class _Grammar:
@@ -114,14 +118,19 @@ def ranges(source: Input) -> list[Range]:
     return [*first, (last, END)]
 
 
-def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
+def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
     dialect = source.dialect or Dialect()
+    returned = {place: name for place, name in enumerate(dialect.header) if wanted.returns(name)}
+    counted = {
+        place: name.strip() or f"column {place + 1}" for place, name in enumerate(dialect.header) if wanted.counts(name)
+    }
     for number, (data, well_formed) in enumerate(_chunks(source, start, stop)):
         if start == number == 0:
-            yield Block(0, {name: [] for name in names}, line_count=_count_lines(data))
+            yield Block(0, {}, line_count=_count_lines(data))
             continue
-        fast = well_formed and len(data) >= base.ARROW_WORTHY_BYTES
-        yield (_parse_with_arrow(data, dialect, names) if fast else None) or _parse_rows(data, dialect, names)
+        fast = well_formed and len(data) >= ARROW_WORTHY_BYTES
+        block = _parse_with_arrow(data, dialect, returned, counted) if fast else None
+        yield block or _parse_rows(data, dialect, returned, counted)
 
 
 def _chunks(source: Input, start: int, stop: int) -> Iterator[tuple[bytes, bool]]:
@@ -157,11 +166,11 @@ def _end_of_rows(grammar: _Grammar, data: bytes, *, final: bool) -> tuple[int, b
     return end, well_formed
 
 
-def _parse_with_arrow(data: bytes, dialect: Dialect, names: Sequence[str]) -> Block | None:
+def _parse_with_arrow(data: bytes, dialect: Dialect, returned: _Places, counted: _Places) -> Block | None:
     """Many times faster than parsing row by row, but only if no row is bad; else None."""
     if dialect.spaced or data.startswith(codecs.BOM_UTF8):  # Arrow would keep the one and drop the other
         return None
-    wanted = [str(dialect.header.index(name)) for name in names]
+    types = {str(place): pa.large_string() for place in returned} | {str(place): pa.large_binary() for place in counted}
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(data),
@@ -171,31 +180,36 @@ def _parse_with_arrow(data: bytes, dialect: Dialect, names: Sequence[str]) -> Bl
             pyarrow.csv.ParseOptions(
                 delimiter=dialect.delimiter, quote_char=dialect.quoted and '"', newlines_in_values=True
             ),
-            pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.large_string())),
+            pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
         )
     except pa.ArrowInvalid:
         return None
-    columns = {name: column.combine_chunks() for name, column in zip(names, table.columns, strict=True)}
-    return Block(len(table), columns, line_count=_count_lines(data))
+    columns = {name: table[str(place)].combine_chunks() for place, name in returned.items()}
+    block = Block(len(table), columns, line_count=_count_lines(data))
+    for place, name in counted.items():
+        block.others[name] += int(np.count_nonzero(have_values(table[str(place)].combine_chunks())))
+    return block
 
 
-def _parse_rows(data: bytes, dialect: Dialect, names: Sequence[str]) -> Block:
-    width, wanted = len(dialect.header), [dialect.header.index(name) for name in names]
+def _parse_rows(data: bytes, dialect: Dialect, returned: _Places, counted: _Places) -> Block:
+    width, empty = len(dialect.header), [text.encode() for text in base.EMPTY_TEXTS]
     rows: list[Sequence[str | None]] = []
+    others: Counter[str] = Counter()
     lines, problems = [], {}
     line = start = 0
     for stop, fields in _grammar(dialect.delimiter, dialect.quoted, dialect.spaced).split(data):
         text, start = data[start:stop], stop
         if text.strip(b"\r\n") and not (fields and len(fields) < width and not b"".join(fields).strip()):
             try:
-                rows.append(_values(fields, width, wanted))
+                rows.append(_values(fields, width, list(returned)))
+                others.update(name for place, name in counted.items() if fields and fields[place] not in empty)
             except ValueError as error:
                 problems[len(rows)] = not_utf8(error) if isinstance(error, UnicodeDecodeError) else str(error)
-                rows.append([None] * len(names))
+                rows.append([None] * len(returned))
             lines.append(line)
         line += _count_lines(text)
-    columns = {name: [row[number] for row in rows] for number, name in enumerate(names)}
-    return Block(len(rows), dict(columns), np.array(lines, np.int64), line, problems)
+    columns = {name: [row[number] for row in rows] for number, name in enumerate(returned.values())}
+    return Block(len(rows), dict(columns), np.array(lines, np.int64), line, problems, others=others)
 
 
 def _values(fields: list[bytes] | None, width: int, wanted: list[int]) -> list[str]:

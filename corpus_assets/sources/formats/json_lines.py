@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.json
 
-from corpus_assets.core.arrays import strings
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range
-from corpus_assets.sources.formats.json_rows import Row, columns_of, layouts_of, parse_rows
+from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted
+from corpus_assets.sources.formats.json_rows import Row, fill_columns, layouts_of, parse_rows, too_deep
 from corpus_assets.sources.formats.streams import Input
 
 USUAL_RATIO = 3  # of text's size to its compressed size
@@ -31,13 +29,10 @@ def ranges(source: Input) -> list[Range]:
     return [*first, (last, END)]
 
 
-def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
-    flat = not nested and not any("." in name for name in names)
+def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
     for data in _chunks(source, start, stop, size=base.BLOCK_BYTES):
-        block = _parse_with_arrow(data, names) if flat and len(data) >= base.ARROW_WORTHY_BYTES else None
-        if block is None:
-            rows, block = _parse_lines(data)
-            block.columns = columns_of(rows, names)
+        rows, block = _parse_lines(data)
+        fill_columns(block, rows, wanted)
         yield block
 
 
@@ -58,41 +53,25 @@ def _chunks(source: Input, start: int, stop: int, *, size: int) -> Iterator[byte
             yield data
 
 
-def _parse_with_arrow(data: bytes, names: Sequence[str]) -> Block | None:
-    """Half again as fast as parsing line by line, but only for lines that are all in order; else None."""
-    raw = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(raw[:-1] == ord("\n"))
-    last = raw[ends - 1 - (raw[ends - 1] == ord("\r"))]
-    # Arrow's rows need not be lines. They are when every line break lies between two objects and the counts agree.
-    if np.any(last != ord("}")) or np.any(raw[ends + 1] != ord("{")) or raw[0] != ord("{"):
-        return None
-    try:
-        if not data.isascii():
-            strings([data]).validate(full=True)
-        table = pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(
-                explicit_schema=pa.schema([(name, pa.large_string()) for name in names]),
-                unexpected_field_behavior="ignore",
-            ),
-        )
-        table.validate(full=True)
-    except pa.ArrowInvalid:
-        return None
-    size = len(ends) + 1
-    # A null may be a name that its row spells in another case.
-    if len(table) != size or any(column.null_count for column in table.columns):
-        return None
-    return Block(size, {name: _one_array(table[name]) for name in names}, np.arange(size), size)
-
-
-def _one_array(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which copies even one
-
-
 def _parse_lines(data: bytes) -> tuple[list[Row], Block]:
+    if (rows := _parse_at_once(data)) is not None:
+        return rows, Block(len(rows), {}, np.arange(len(rows)), len(rows))
     lines = data.removesuffix(b"\n").split(b"\n")
     rows, block = parse_rows(lines)
     block.line_count = len(lines)
     return rows, block
+
+
+def _parse_at_once(data: bytes) -> list[Row] | None:
+    """Twice as fast as parsing line by line, but only for lines that are all in order; else None."""
+    raw = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero(raw[:-1] == ord("\n"))
+    last = raw[ends - 1 - (raw[ends - 1] == ord("\r"))]
+    # The parser's rows need not be lines. They are when every line break lies between two objects and the counts agree.
+    if np.any(last != ord("}")) or np.any(raw[ends + 1] != ord("{")) or raw[0] != ord("{"):
+        return None
+    try:
+        rows: list[Row] = msgspec.json.Decoder(dict).decode_lines(data)
+    except (ValueError, RecursionError):
+        return None
+    return rows if len(rows) == len(ends) + 1 and not too_deep(rows) else None

@@ -6,13 +6,15 @@ import codecs
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from corpus_assets.sources.formats.base import MAX_NESTING, Block, Layout, folded, not_utf8
+from corpus_assets.sources.formats.base import MAX_NESTING, Block, Layout, Wanted, folded, has_value, not_utf8
 
 Row = dict[str, Any]
 MAX_NAMES = 1000  # objects keyed by id would otherwise give nested names without end
@@ -34,7 +36,7 @@ def parse_rows(texts: Iterable[bytes]) -> tuple[list[Row], Block]:
                 continue
             row = _parse_leniently(text, block, len(rows))
         # Parsers give up at a depth that depends on the caller's stack, which must not decide what is read.
-        if len(text) > 2 * MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING and _too_deep(row):
+        if len(text) > 2 * MAX_NESTING and text.count(b"{") + text.count(b"[") > MAX_NESTING and too_deep([row]):
             block.problems[len(rows)], row = TOO_DEEP, {}
         rows.append(row)
         numbers.append(number)
@@ -60,32 +62,29 @@ def layouts_of(parsed: Iterable[tuple[list[Row], Block]]) -> Iterator[Layout]:
         bad_rows += len(block.problems)
         lines_before += block.line_count
         if block.size:
-            yield Layout(list(names), open_ended=True, bad_rows=bad_rows, first_problem=first_problem)
+            yield Layout(list(names), bad_rows=bad_rows, first_problem=first_problem)
 
 
-def columns_of(rows: list[Row], names: Sequence[str]) -> dict[str, Any]:
-    keys: set[str] = set().union(*rows)
-    columns = {}
-    for name in names:
-        if "." in name or any(key != name and folded(key) == folded(name) for key in keys):
-            columns[name] = [_value_at(row, name) for row in rows]
-        else:
-            columns[name] = [row.get(name) for row in rows]
-    return columns
-
-
-def _value_at(row: object, name: str) -> Any:
-    if not isinstance(row, dict):
-        return None
-    if name in row:
-        return row[name]
-    for key, value in row.items():
-        if folded(key) == folded(name):
-            return value
-    for dot in re.finditer(r"\.", name):  # keys may hold dots of their own
-        if (found := _value_at(_value_at(row, name[: dot.start()]), name[dot.end() :])) is not None:
-            return found
-    return None
+def fill_columns(block: Block, rows: list[Row], wanted: Wanted, prefix: str = "") -> None:
+    """Give the block the wanted columns of these rows, and count the values in the others."""
+    keys = dict.fromkeys(chain.from_iterable(rows))
+    for key in keys:
+        if wanted.returns(name := prefix + key):
+            values = [row.get(key) for row in rows]
+            if name in block.columns:  # a key that has that very name comes before a field
+                values = [new if old is None else old for old, new in zip(block.columns[name], values, strict=True)]
+            block.columns[name] = values
+    opened = {key for key in keys if wanted.looks_inside(prefix + key)}
+    if counted := {key for key in keys if wanted.counts(prefix + key)}:
+        block.others.update(
+            prefix + key
+            for row in rows
+            for key, value in row.items()
+            if key in counted and has_value(value) and not (key in opened and type(value) is dict)
+        )
+    for key in sorted(opened):
+        objects = [value if type(value := row.get(key)) is dict else {} for row in rows]
+        fill_columns(block, objects, replace(wanted, count_others=key in counted), f"{prefix}{key}.")
 
 
 def _names(row: Row, *, nested: bool) -> Iterator[str]:
@@ -95,11 +94,15 @@ def _names(row: Row, *, nested: bool) -> Iterator[str]:
             yield from (f"{key}.{name}" for name in _names(value, nested=True))
 
 
-def _too_deep(row: Row) -> bool:
-    level: list[Any] = [row]
+def too_deep(rows: list[Row]) -> bool:
+    level: list[Any] = rows
     for _ in range(MAX_NESTING):
-        values = (value for outer in level for value in (outer.values() if isinstance(outer, dict) else outer))
-        level = [value for value in values if isinstance(value, dict | list)]
+        level = [
+            value
+            for outer in level
+            for value in (outer.values() if type(outer) is dict else outer)
+            if type(value) is dict or type(value) is list
+        ]
         if not level:
             return False
     return True

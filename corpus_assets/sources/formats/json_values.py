@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +17,8 @@ from corpus_assets.core import arrays
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range
-from corpus_assets.sources.formats.json_rows import Row, columns_of, layouts_of, parse_rows
+from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted
+from corpus_assets.sources.formats.json_rows import Row, fill_columns, layouts_of, parse_rows
 from corpus_assets.sources.formats.streams import Input
 
 _SPACE = b" \t\r\n"
@@ -52,10 +52,10 @@ def ranges(source: Input) -> list[Range]:
     return base.ranges_of_sizes(len(chunk.data) for chunk in _chunks(source, 0, END, size=base.BLOCK_BYTES))
 
 
-def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
+def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
     for chunk in _chunks(source, start, stop, size=base.BLOCK_BYTES):
         rows, block = _parse(chunk)
-        block.columns = columns_of(rows, names)
+        fill_columns(block, rows, wanted)
         yield block
 
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 
 import pyarrow.parquet as pq
 
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range
+from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted
 from corpus_assets.sources.formats.columnar import block_of, dotted_names
 from corpus_assets.sources.formats.streams import Input
 
@@ -36,18 +36,20 @@ def ranges(source: Input) -> list[Range]:
     return list(pairwise(sorted(cuts)))
 
 
-def read(source: Input, start: int, stop: int, names: Sequence[str], *, nested: bool) -> Iterator[Block]:
+def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block]:
     with source.open() as stream:
         file = pq.ParquetFile(stream, buffer_size=base.BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
+        names = [name for name in dotted_names(file.schema_arrow) if wanted.returns(name)]
+        names += [name for name in file.schema_arrow.names if wanted.counts(name)]
         position, stop = 0, file.metadata.num_rows if stop == END else stop
         for number, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
             if position + group.num_rows <= start:
                 position += group.num_rows
                 continue
             rows = min(max(1, group.num_rows * base.BLOCK_BYTES // max(1, group.total_byte_size)), MAX_BLOCK_ROWS)
-            for batch in file.iter_batches(rows, [number], list(names), use_threads=False):
+            for batch in file.iter_batches(rows, [number], names, use_threads=False):
                 if position + len(batch) > start:
-                    yield block_of(batch[max(0, start - position) : stop - position], names)
+                    yield block_of(batch[max(0, start - position) : stop - position], wanted)
                 position += len(batch)
                 if position >= stop:
                     return

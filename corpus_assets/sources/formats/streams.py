@@ -50,6 +50,7 @@ class Input:
     compression: str | None
     encoding: str
     dialect: Dialect | None = None
+    separator: str | None = None
 
     @property
     def seekable(self) -> bool:
