@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 import numpy as np
@@ -54,24 +56,11 @@ def _chunks(source: Input, start: int, stop: int, *, size: int) -> Iterator[byte
 
 
 def _parse_lines(data: bytes) -> tuple[list[Row], Block]:
-    if (rows := _parse_at_once(data)) is not None:
-        return rows, Block(len(rows), {}, np.arange(len(rows)), len(rows))
-    lines = data.removesuffix(b"\n").split(b"\n")
-    rows, block = parse_rows(lines)
+    lines = io.BytesIO(data).readlines()  # several times faster than `split`, which looks at one byte at a time
+    with suppress(ValueError, RecursionError):  # Nearly every block has no blank or bad line to account for.
+        rows: list[Row] = list(map(msgspec.json.Decoder(dict).decode, lines))
+        if not too_deep(rows):
+            return rows, Block(len(rows), {}, np.arange(len(rows)), len(rows))
+    rows, block = parse_rows(line.removesuffix(b"\n") for line in lines)
     block.line_count = len(lines)
     return rows, block
-
-
-def _parse_at_once(data: bytes) -> list[Row] | None:
-    """Twice as fast as parsing line by line, but only for lines that are all in order; else None."""
-    raw = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(raw[:-1] == ord("\n"))
-    last = raw[ends - 1 - (raw[ends - 1] == ord("\r"))]
-    # The parser's rows need not be lines. They are when every line break lies between two objects and the counts agree.
-    if np.any(last != ord("}")) or np.any(raw[ends + 1] != ord("{")) or raw[0] != ord("{"):
-        return None
-    try:
-        rows: list[Row] = msgspec.json.Decoder(dict).decode_lines(data)
-    except (ValueError, RecursionError):
-        return None
-    return rows if len(rows) == len(ends) + 1 and not too_deep(rows) else None
