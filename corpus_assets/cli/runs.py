@@ -38,7 +38,7 @@ def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool)
 
 def _advice(engine: Engine, name: str) -> str:
     advice = stage_of(engine.recipe.assets[name]).advice(*engine.as_published(name))
-    return advice and f"\n{name}: {advice.rstrip()}\n"
+    return f"\n{name}: {advice.rstrip()}\n" if "\n" in advice else advice and f"{name}: {advice}"
 
 
 def _head_start(engine: Engine, names: list[str]) -> None:

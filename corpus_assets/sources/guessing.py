@@ -24,8 +24,8 @@ from corpus_assets.sources.values import column_values
 
 LAYOUTS_SEEN = 8
 COLUMNS_SEEN = 200
-# A URL, or a short ASCII string that has no space but has a digit or a mark, as ids, hashes and paths do.
-_IDENTIFIER = re.compile(r"\w+://\S+|(?=.*[\d/_:.-].)[!-~]{1,200}")
+# A URL, a number, a truth value, or a short ASCII word that has a digit or a mark, as ids, hashes and paths do.
+_IDENTIFIER = re.compile(r"\w+://\S+|\d|(?i:true|false)|(?=.*[\d/_:.-].)[!-~]{1,200}")
 
 
 @dataclass(frozen=True)
