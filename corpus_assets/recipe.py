@@ -5,11 +5,13 @@ from __future__ import annotations
 import difflib
 import graphlib
 import heapq
+import math
 import os
 import re
 import reprlib
 from collections.abc import Iterable
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -52,7 +54,14 @@ def _cron(value: str) -> str:
     return value
 
 
+def _folder(value: str) -> str:
+    if re.match(r"\w+://", value):
+        raise ValueError("object storage is for sources only; give a folder on a file system, and upload it afterwards")
+    return value
+
+
 Cron = Annotated[str, AfterValidator(_cron)]
+Folder = Annotated[str, Field(min_length=1), AfterValidator(_folder)]
 
 
 class RecipeFile(BaseModel):
@@ -60,7 +69,8 @@ class RecipeFile(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    output: str = Field("build", min_length=1, description="The folder that receives the assets.")
+    output: Folder = Field("build", description="The folder that receives the assets.")
+    cache: Folder | None = Field(None, description="A cache folder to share with other outputs.")
     seed: Count = Field(0, description="Seeds every shuffle and sample.")
     workers: Annotated[int | str, PlainValidator(_workers, json_schema_input_type=int | str)] = Field(
         "auto", description="`auto`, a number of processes, or a Dask scheduler's address."
@@ -92,9 +102,12 @@ class _Reader:
         self._check_names(entries)
         kinds = {name: values["kind"] for name, values in entries.items() if _model_of(values)}
         assets = {name: self._entry(name, entries, kinds) for name in entries}
-        order = self._order(entries)
+        order = self._order(entries, assets)
         path = Path(os.path.abspath(self.path))
-        output = self._output(path.parent, top.output) if top else path.parent
+        output = self._folder(path.parent, "output", top.output) if top else path.parent
+        cache = self._folder(path.parent, "cache", top.cache) if top and top.cache else None
+        if cache and (output.is_relative_to(cache) or path.is_relative_to(cache)):
+            self._report(("cache",), "holds the output or the recipe; give the cache a folder of its own")
         if self.problems or top is None:
             raise RecipeError("\n".join(text for _, text in sorted(self.problems)))
         return Recipe(
@@ -105,13 +118,14 @@ class _Reader:
             schedule=top.schedule,
             verify_schedule=top.verify_schedule,
             assets={name: settings for name in order if (settings := assets[name])},
+            shared_cache=cache,
         )
 
-    def _output(self, folder: Path, written: str) -> Path:
+    def _folder(self, folder: Path, key: str, written: str) -> Path:
         output = Path(os.path.abspath(folder / os.path.expanduser(written)))
         nearest = next(path for path in (output, *output.parents) if os.path.lexists(path))
         if not os.path.isdir(nearest):
-            self._report(("output",), f"{nearest} is not a folder; move it away, or set another `output`")
+            self._report((key,), f"{nearest} is not a folder; move it away, or set another `{key}`")
         return output
 
     def _parse(self) -> object:
@@ -122,6 +136,10 @@ class _Reader:
             node = loader.get_single_node()
             if node is None:
                 return None
+            if _size_of(node, {}) > MAX_RECIPE_BYTES:
+                raise RecipeError(
+                    f"{self.path}: its aliases expand to over {MAX_RECIPE_BYTES:,} bytes. Nest fewer of them."
+                )
             self._note_places(node, ())
             return loader.construct_document(node)
         except OSError as error:
@@ -206,13 +224,17 @@ class _Reader:
                 self._report((*place, field), text)
         return settings
 
-    def _order(self, entries: dict[str, Any]) -> list[str]:
+    def _order(self, entries: dict[str, Any], assets: dict[str, Settings | None]) -> list[str]:
         """The recipe's own order, except that inputs come first."""
         graph = {
             name: [reference.name for reference in model.references_in(values) if reference.name in entries]
             for name, values in entries.items()
             if (model := _model_of(values))
         }
+        holdouts = [name for name, settings in assets.items() if settings and settings.is_holdout]
+        for name, settings in assets.items():
+            if settings and settings.obeys_holdouts:
+                graph[name] += holdouts
         sorter = graphlib.TopologicalSorter(graph)
         try:
             sorter.prepare()
@@ -229,6 +251,17 @@ class _Reader:
             order.append(heapq.heappop(ready)[1])
             sorter.done(order[-1])
         return order
+
+
+def _size_of(node: yaml.Node, known: dict[int, float]) -> float:
+    """About how many bytes it would take with every alias written out. An alias inside itself has no end."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value)
+    if id(node) not in known:
+        known[id(node)] = math.inf
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[id(node)] = 1 + sum(_size_of(child, known) for child in children)
+    return known[id(node)]
 
 
 def _model_of(values: object) -> type[Settings] | None:

@@ -71,7 +71,7 @@ class Project:
         """Add an entry, or change some of its fields."""
         recipe = yaml.safe_load(self.path.read_text())
         recipe["assets"].setdefault(name, {}).update(fields)
-        self.write("recipe.yaml", yaml.safe_dump(recipe, sort_keys=False))
+        self.path.write_text(yaml.safe_dump(recipe, sort_keys=False))
 
     def engine(self, **options):
         return Engine(load_recipe(self.path), self, **options)

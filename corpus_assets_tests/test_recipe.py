@@ -134,3 +134,16 @@ def test_a_schedule_is_accepted_only_if_dagster_can_load_it(project, days):
             load_recipe(path)
     else:
         assert load_recipe(path).schedule == f"0 3 {days}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("output: s3://bucket/out\nassets: {a: {kind: source, files: a}}", "for sources only"),
+        ("cache: .\nassets: {a: {kind: source, files: a}}", "a folder of its own"),
+        ("a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 10)), "aliases expand"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_once(project, text, message):
+    with pytest.raises(RecipeError, match=message):
+        load_recipe(project.write("recipe.yaml", text))

@@ -25,7 +25,7 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.kept import Journal, KeptRows
-from corpus_assets.banks.model_files import ENCODER_VERSION, PIN, Prompts, known_pin, pinned_model
+from corpus_assets.banks.model_files import ENCODER_VERSION, PIN, Prompts, choice, known_pin, pinned_model
 from corpus_assets.banks.pipeline import read_pipeline
 from corpus_assets.banks.prompts import DOCUMENT, QueryTexts, prompted, stored_prompted
 from corpus_assets.banks.settings import FeatureBank
@@ -197,5 +197,11 @@ def caution(job: Job[FeatureBank], asset: Asset) -> Iterator[str]:
 
 
 STAGE = Stage(
-    version=ENCODER_VERSION + LAYOUT_VERSION, build=build, outside=outside, preview=preview, show=show, caution=caution
+    version=ENCODER_VERSION + LAYOUT_VERSION,
+    build=build,
+    outside=outside,
+    preview=preview,
+    show=show,
+    choice=choice,
+    caution=caution,
 )

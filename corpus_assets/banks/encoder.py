@@ -20,8 +20,8 @@ from corpus_assets.banks.pipeline import Pipeline, read_pipeline
 from corpus_assets.banks.pooling import Head
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.markdown import format_list
 
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1024, 16_384
 SHORT_TEXT_TOKENS = 512
@@ -150,7 +150,9 @@ def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool) -> A
         output_loading_info=True,
     )
     if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(("pooler.", "decoder."))):
-        raise CorpusError(f"{settings.model} lacks the weights {some(missing)}, which would be random. Save it again.")
+        raise CorpusError(
+            f"{settings.model} lacks the weights {format_list(missing)}, which would be random. Save it again."
+        )
     if config.is_encoder_decoder and not has_encoder_class:
         model = model.get_encoder()
     model.eval().requires_grad_(False)

@@ -14,6 +14,8 @@ from corpus_assets.banks.pipeline import MODULES, module_folders, read_pipeline,
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.lock import Choice
+from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job
 
 PIN = "model.json"
@@ -76,9 +78,19 @@ def known_pin(job: Job[FeatureBank]) -> Pin | None:
         if settings.revision:
             raise CorpusError(f"`model: {settings.model}` is a folder, so `revision` has no meaning. Remove it.")
         return _pin(job, folder, None)
-    wanted = (settings.model, settings.revision)
-    pin = next((pin for pin in _earlier_pins(job) if pin.commit and (pin.model, pin.revision) == wanted), None)
+    wanted, locked = (settings.model, settings.revision), _locked_commit(job)
+    fitting = (pin for pin in _earlier_pins(job) if pin.commit and (pin.model, pin.revision) == wanted)
+    pin = next((pin for pin in fitting if locked in (None, pin.commit)), None)
     return pin and msgspec.structs.replace(pin, framed=_is_framed(settings, pin.files))
+
+
+def _locked_commit(job: Job[FeatureBank]) -> str | None:
+    return (job.lock.value(job.name) or {}).get("commit")
+
+
+def choice(_job: Job[FeatureBank], asset: Asset) -> Choice | None:
+    pin = read_pin(asset.folder)
+    return Choice({"commit": pin.commit, "declared_prompts": bool(pin.prompts)}) if pin and pin.commit else None
 
 
 def _is_framed(settings: FeatureBank, files: dict[str, str]) -> bool:
@@ -91,7 +103,7 @@ def pinned_model(job: Job[FeatureBank]) -> tuple[Pin, Path]:
     if pin := known_pin(job):
         folder = folder_of(pin, job.recipe.resolve(settings.model), job.digests.of_all)
         return _pin(job, folder, pin.commit), folder
-    folder = _download(settings.model, settings.revision)
+    folder = _download(settings.model, _locked_commit(job) or settings.revision)
     return _pin(job, folder, folder.name), folder
 
 
@@ -135,6 +147,8 @@ def _pin(job: Job[FeatureBank], folder: Path, commit: str | None) -> Pin:
     prompts = next(
         (pin.prompts for pin in _earlier_pins(job) if pin.files == files), declared if any(declared) else None
     )
+    if commit and (locked := job.lock.value(job.name)):
+        prompts = declared if locked["declared_prompts"] else None
     return Pin(
         settings.model,
         settings.revision,

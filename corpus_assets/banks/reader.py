@@ -41,7 +41,9 @@ class FeatureBank:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(os.path.expanduser(path)).absolute()
-        if (asset := read_manifest(self.path)) and asset.kind == "imported_bank":
+        asset = read_manifest(self.path)
+        self.sha256 = asset.sha256 if asset else None
+        if asset and asset.kind == "imported_bank":
             self.path = (self.path / os.path.expanduser(asset.stats["bank_folder"])).resolve()
         try:
             self._open()

@@ -45,6 +45,10 @@ class FeatureBank(Settings):
     )
     device: str = Field("auto", description="`auto` (every GPU, else the CPU), `cpu`, `cuda` or `cuda:N`.")
 
+    @property
+    def locked_fields(self) -> tuple[str, ...]:
+        return "model", "revision"
+
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if self.episodes is None and not self.sources:
             yield "episodes", "is missing; give a folder with train.jsonl and eval.jsonl, or give `sources`"

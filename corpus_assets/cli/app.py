@@ -125,13 +125,13 @@ def clean(
         list[str] | None,
         typer.Argument(
             metavar="NAME",
-            help="Also remove an asset's earlier tokenizers or encoded rows, or an asset that has left the recipe.",
+            help="Also remove an asset's earlier versions or encoded rows, or an asset that has left the recipe.",
         ),
     ] = None,
     as_json: AsJson = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")] = False,
 ) -> None:
-    """Free the cache that the recipe no longer needs."""
+    """Free the cache and the versions that the recipe no longer needs."""
     loaded = _load(recipe)
     from corpus_assets.cli.clean import run_clean
 

@@ -25,7 +25,7 @@ def run_clean(recipe: Recipe, names: list[str], *, as_json: bool, dry_run: bool)
         with engine if writing else nullcontext():
             cleaning = plan_cleaning(recipe, names)
             if writing:
-                remove(engine.store, cleaning.removed)
+                remove(cleaning.removed)
                 _forget_old_hashes(engine)
     if as_json:
         listed = {
@@ -40,7 +40,7 @@ def run_clean(recipe: Recipe, names: list[str], *, as_json: bool, dry_run: bool)
 def _forget_old_hashes(engine: Engine) -> None:
     """Only a look at every file tells which remembered hashes still count, so that waits until they are many."""
     memo = engine.store.cache / "digests.json"
-    if memo.exists() and memo.stat().st_size > LARGE_MEMO_BYTES:
+    if not engine.recipe.shared_cache and memo.exists() and memo.stat().st_size > LARGE_MEMO_BYTES:
         outcomes = engine.status(list(engine.recipe.assets))
         engine.digests.save(only_used=all(outcome.status == "fresh" for outcome in outcomes.values()))
 

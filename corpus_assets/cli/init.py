@@ -16,9 +16,8 @@ from rich.text import Text
 from corpus_assets.cli.findings import Finding, look_at
 from corpus_assets.cli.starter import name_sources, recipe_text
 from corpus_assets.cli.terminal import CLOSE, OPEN, bracketed
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import RecipeError
-from corpus_assets.core.markdown import printable
+from corpus_assets.core.markdown import format_list, printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.build import unread_in, unread_summary
 from corpus_assets.sources.formats import format_of
@@ -52,7 +51,7 @@ def run_init(paths: Sequence[str | Path], recipe: Path) -> None:
             console.print(Text.assemble((f"  {'' if number else 'sample':<9}", "dim"), bracketed(line)))
     console.print(Text(f"What will be trained on is {OPEN}in brackets{CLOSE}.", "dim"))
     if unread := not_data + left_out:
-        console.print(Text(printable(f"Not data, so not read: {some(unread, 5)}.")))
+        console.print(Text(printable(f"Not data, so not read: {format_list(unread, 5)}.")))
     recipe.write_text(recipe_text(sources, output), "utf-8")
     console.print(Text(printable(f"\nWrote {recipe}. Next: corpus-assets build {shlex.quote(str(recipe))}")))
 
@@ -113,12 +112,12 @@ def _facts(finding: Finding) -> dict[str, str]:
     facts = {
         "shape": f"{'conversations' if finding.conversations else 'documents'}: {columns}",
         "guess": finding.guess.reason or (f"documents are parted by {separator}" if separator else ""),
-        "columns": some(finding.guess.names, 12),
+        "columns": format_list(finding.guess.names, 12),
         "not read": unread + (f", in the first {finding.rows:,} rows" if unread and about else ""),
         "rows": f"{about}{round(finding.rows / finding.share_read):,}",
         "size": f"{decimal(sum(file.bytes for file in finding.files))} in {count:,} file{'s' * (count > 1)} "
         f"({', '.join(finding.formats)}), with {about}{decimal(int(finding.text_bytes / finding.share_read))} of text",
-        "held out": some(by_column + finding.held_out),
+        "held out": format_list(by_column + finding.held_out),
         "left out": f"{labelled:,} rows seen that are labelled false" if labelled else "",
         "bad rows": f"{finding.bad_rows:,} seen; the first in {finding.first_problem}" * bool(finding.bad_rows),
     }

@@ -10,7 +10,7 @@ from corpus_assets.cli.terminal import Terminal, print_outcomes
 from corpus_assets.core.engine import Engine, Outcome, stage_of
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
-from corpus_assets.report.page import PAGE, write_report
+from corpus_assets.report.page import page_path, write_report
 
 
 def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool) -> int:
@@ -31,7 +31,7 @@ def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool)
         outcomes = {name: engine.outcomes.get(name) or _blocked(engine, name) for name in names}
         published = [name for name, outcome in outcomes.items() if outcome.status in ("built", "reused")]
         notes = [] if as_json else [note for name in published if (note := _advice(engine, name))]
-    notes += [] if error else [f"Report: {recipe.output / PAGE}"]
+    notes += [] if error else [f"Report: {page_path(recipe.output)}"]
     print_outcomes(outcomes, as_json=as_json, error=error, notes=notes)
     return int(bool(error) or published != names)
 
@@ -66,7 +66,7 @@ def run_verify(recipe: Recipe, names: list[str], *, as_json: bool) -> int:
         outcomes = {name: engine.verify(name) for name in names}
         try:
             write_report(engine)
-            notes.append(f"Report: {recipe.output / PAGE}")
+            notes.append(f"Report: {page_path(recipe.output)}")
         except OSError as error:  # the verdicts stand
             terminal.begin("report")
             terminal.note(f"It could not be written: {error}.")

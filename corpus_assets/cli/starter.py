@@ -10,8 +10,7 @@ import numpy as np
 import yaml
 
 from corpus_assets.cli.findings import Finding
-from corpus_assets.core.checks import some
-from corpus_assets.core.markdown import printable
+from corpus_assets.core.markdown import format_list, printable
 from corpus_assets.sources.build import unread_in, unread_summary
 
 HEADER = (
@@ -98,7 +97,7 @@ def _source(name: str, finding: Finding, *, train_on_all: bool) -> Iterator[str]
     elif finding.split:
         yield _line("split", finding.split, "going by the name; make it `train` if that is wrong")
     elif finding.held_out:
-        yield f"    {_comment(f'Held out, going by the name: {some(finding.held_out)}.')}"
+        yield f"    {_comment(f'Held out, going by the name: {format_list(finding.held_out)}.')}"
 
 
 def _line(key: str, value: object, comment: str = "", indent: int = 4) -> str:

@@ -11,7 +11,7 @@ import mmap
 import os
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -40,8 +40,16 @@ def mapped(path: str | Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def _look_again(path: str | Path) -> None:
+    """NFS remembers that a name was absent, though a worker has written it since, until its folder is read."""
+    if not os.path.exists(path):
+        with suppress(FileNotFoundError):
+            os.listdir(os.path.dirname(path))
+
+
 def reopened(path: str, checksum: int) -> memoryview:
     """An entry that was read earlier in this build, without checking every byte again."""
+    _look_again(path)
     data = mapped(path)
     if _TRAILER.unpack(data[-_TRAILER.size :])[1] != checksum:
         raise CorpusError(f"{path} was replaced during the build, perhaps by a worker of an earlier one. Build again.")
@@ -101,6 +109,13 @@ class Cache:
             return Entry(body[:payload_size], msgspec.msgpack.decode(body[payload_size:]), checksum)
         except (FileNotFoundError, ValueError, TypeError, struct.error):
             return None
+
+    def require(self, key: str) -> Entry:
+        """An entry that this build has made or found."""
+        _look_again(self.path(key))
+        if (entry := self.get(key)) is None:
+            raise CorpusError(f"{self.folder} was emptied during the build. Build again.")
+        return entry
 
     @contextmanager
     def create(self, key: str) -> Iterator[EntryWriter]:

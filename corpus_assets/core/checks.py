@@ -7,16 +7,11 @@ from typing import Any
 
 from corpus_assets.core.errors import CheckFailed, CorpusError, InputChanged
 from corpus_assets.core.manifest import Asset, CheckResult, listing_sha256
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.settings import Settings
 from corpus_assets.core.stage import Check, Job, check
 
 NOT_RERUN = "Not rerun, as an input has changed since the build. Then: "
-
-
-def some(items: list[Any], limit: int = 3) -> str:
-    """The first few items of a list, for a message."""
-    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
-    return ", ".join(map(str, items[:limit])) + rest
 
 
 def damage(job: Job[Any], asset: Asset) -> list[str]:
@@ -46,7 +41,7 @@ def damage(job: Job[Any], asset: Asset) -> list[str]:
 def files_match_manifest(job: Job[Any], asset: Asset) -> str:
     """Every file has the size and sha256 that asset.json records."""
     if problems := damage(job, asset):
-        raise CheckFailed(f"{some(problems)}. Build again to restore the asset.")
+        raise CheckFailed(f"{format_list(problems)}. Build again to restore the asset.")
     files = asset.manifest.files.values()
     return f"{len(files):,} files, {sum(record.bytes for record in files):,} bytes."
 
@@ -62,7 +57,9 @@ def run_check(check: Check, job: Job[Any], asset: Asset) -> CheckResult:
     except InputChanged:
         # A stale asset is not a damaged one: its bytes still are those that the check judged.
         if recorded := asset.manifest.checks.get(check.name):
-            return CheckResult(recorded.passed, blocking, NOT_RERUN + recorded.message)
+            return CheckResult(recorded.passed, blocking, NOT_RERUN + recorded.message.removeprefix(NOT_RERUN))
+        if asset.manifest.checks:  # a later release has added this check
+            return CheckResult(False, False, "Never run, as an input has changed since the build. Build again.")
         raise
     except CorpusError as error:
         return CheckResult(False, blocking, str(error))

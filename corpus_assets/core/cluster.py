@@ -32,11 +32,11 @@ def versions() -> dict[str, str]:
 @dataclass(frozen=True)
 class Expectation:
     versions: dict[str, str]
-    marker: Path  # made for this run, so a folder of the same name on a worker's own disk does not pass
+    markers: list[Path]  # made for this run, so a folder of the same name on a worker's own disk does not pass
 
 
 class Cluster:
-    def __init__(self, address: str, output: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, address: str, shared: list[Path], note: Callable[[str], None]) -> None:
         try:
             from distributed import Client
         except ImportError as error:
@@ -54,9 +54,10 @@ class Cluster:
                 "Start one with `dask scheduler`, or set `workers: auto`."
             ) from error
         self._executor = self._client.get_executor(pure=False)
-        self._expected = Expectation(versions(), output / ".staging" / uuid.uuid4().hex)
+        self._expected = Expectation(versions(), [folder / ".staging" / uuid.uuid4().hex for folder in shared])
         try:
-            self._expected.marker.mkdir(parents=True)
+            for marker in self._expected.markers:
+                marker.mkdir(parents=True)
             if not self._client.nthreads():
                 note(f"Waiting for a worker to join {address}.")
             self._require_fit_workers()
@@ -94,8 +95,9 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()  # the scheduler then drops this client's tasks
-        with suppress(OSError):
-            self._expected.marker.rmdir()
+        for marker in self._expected.markers:
+            with suppress(OSError):
+                marker.rmdir()
 
 
 def _name(worker: Any) -> str:
@@ -109,10 +111,9 @@ def _require_fit(expected: Expectation, dask_worker: Any) -> None:
             raise CorpusError(
                 f"{worker} has {name} {theirs}, not {expected.versions[name]}. Install the same version there."
             )
-    if not os.path.exists(expected.marker):
-        output = expected.marker.parent.parent
+    if unseen := [marker.parent.parent for marker in expected.markers if not os.path.exists(marker)]:
         raise CorpusError(
-            f"{worker} cannot see {output}. Every worker needs the inputs and the output at the same paths."
+            f"{worker} cannot see {unseen[0]}. Every worker needs the inputs and the output at the same paths."
         )
 
 

@@ -19,6 +19,7 @@ from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
 from corpus_assets.core.local_pool import local_cores
+from corpus_assets.core.lock import Lock
 from corpus_assets.core.manifest import (
     FORMAT_VERSION,
     Asset,
@@ -28,8 +29,9 @@ from corpus_assets.core.manifest import (
     Manifest,
     listing_sha256,
 )
+from corpus_assets.core.retention import add_version, ensure_version, remove_surplus, update_lock, verify_versions
 from corpus_assets.core.settings import Recipe, Settings
-from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.core.stage import Check, Job, Stage, Stats
 from corpus_assets.core.store import Store
 from corpus_assets.core.workers import INLINE_COST, Observer, Workers
 
@@ -63,16 +65,19 @@ class Engine:
         self.recipe = recipe
         self.observer = observer
         self.retrain = retrain
-        self.store = Store(recipe.output)
+        self.store = Store(recipe)
+        self.store.require_owner()
+        self.lock = Lock(recipe)
         self.digests = Digests(self.store.cache / "digests.json", local_cores())
         self._rereading = Digests(None, local_cores())
-        self.workers = Workers(recipe.workers, recipe.output, observer)
+        self.workers = Workers(recipe.workers, [recipe.output, *filter(None, [recipe.shared_cache])], observer)
         self.outcomes: dict[str, Outcome] = {}
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Engine:
-        waiting = f"Waiting for another run that is using {self.store.output}."
-        self._cleanup.enter_context(self.store.locked(lambda: self.observer.note(waiting)))
+        self._cleanup.enter_context(
+            self.store.locked(lambda folder: self.observer.note(f"Waiting for another run that is using {folder}."))
+        )
         for opened in (self.workers, self.workers.sidecar, self.digests, self._rereading):
             self._cleanup.callback(opened.close)
         self.digests.workers = self._rereading.workers = self.workers
@@ -84,9 +89,19 @@ class Engine:
     def job(self, name: str) -> Job[Any]:
         """The entry as the recipe has it now, over the inputs that are published now."""
         settings = self.recipe.assets[name]
-        hashes = {key: asset.manifest.sha256 for key in settings.inputs if (asset := self.store.published(key))}
+        inputs = self.recipe.inputs_of(name)
+        hashes = {key: asset.manifest.sha256 for key in inputs if (asset := self.store.published(key))}
         return Job(
-            name, settings, self.recipe.seed, hashes, self.recipe, self.store, self.digests, self.workers, self.observer
+            name,
+            settings,
+            self.recipe.seed,
+            hashes,
+            self.recipe,
+            self.store,
+            self.digests,
+            self.workers,
+            self.observer,
+            self.lock,
         )
 
     def as_published(self, name: str) -> tuple[Job[Any], Asset]:
@@ -112,7 +127,7 @@ class Engine:
                     continue
                 outcome.reasons = reasons_to_rebuild(job, stage, now, published)
                 if not stage.frozen:
-                    pending = [key for key in job.settings.inputs if outcomes[key].status != "fresh"]
+                    pending = [key for key in self.recipe.inputs_of(name) if outcomes[key].status != "fresh"]
                     outcome.reasons += [f"input {key} is {outcomes[key].status}" for key in pending]
                 outcome.status = "stale" if outcome.reasons else "fresh"
                 if outcome.reasons and published.manifest.kind == job.settings.kind:
@@ -159,35 +174,49 @@ class Engine:
         outcome = self._begin(name)
         job = replace(self.job(name), retrain=self.retrain)
         with _explained(outcome, "failed"):
-            if missing := [key for key in job.settings.inputs if key not in job.input_hashes]:
+            if missing := [key for key in self.recipe.inputs_of(name) if key not in job.input_hashes]:
                 raise CorpusError(f"{name} needs {missing[0]}, which has not been built. Build that first.")
             self.store.require_replaceable(name)
             stage, published = stage_of(job.settings), self.store.published(name)
             now = fingerprint_of(job, stage)
             outcome.reasons = reasons_to_rebuild(job, stage, now, published) if published else ["not built yet"]
             if published and not outcome.reasons:
-                self._reuse(job, published, outcome)
+                self._reuse(job, stage, published, outcome)
             else:
+                if published:
+                    ensure_version(job, published)
                 self._rebuild(job, stage, now, outcome)
         outcome.work.update(job.work)
         with suppress(OSError):  # a memo is not worth a second error on a full disk
             self.digests.save()
         return outcome
 
-    def _reuse(self, job: Job[Any], asset: Asset, outcome: Outcome) -> None:
+    def _reuse(self, job: Job[Any], stage: Stage[Any], asset: Asset, outcome: Outcome) -> None:
+        standing = (
+            set() if self._has_lookalikes(asset) else asset.manifest.checks.keys() - _failures(asset.manifest.checks)
+        )
+        due = [check for check in checks_of(job.settings) if check.live or check.name not in standing]
+        self._recheck(_as_built(job, asset), asset, outcome, due)
+        update_lock(job, stage, asset)
+        ensure_version(job, asset)
+        outcome.status = "reused"
+
+    def _has_lookalikes(self, asset: Asset) -> bool:
+        """Whether a user's file in its folder could be taken for a part of it, which the checks would notice."""
+        endings = {Path(name).suffix for name in asset.manifest.files} - {".json", ".txt"}
+        return any(Path(name).suffix in endings for name in self.store.foreign_entries(asset.name))
+
+    def _recheck(self, job: Job[Any], asset: Asset, outcome: Outcome, due: list[Check]) -> None:
+        """Run these checks on a published asset, and record their verdicts beside those that still stand."""
         recorded = asset.manifest.checks
-        built = _as_built(job, asset)
         asset.manifest.checks = {
-            check.name: run_check(check, built, asset)
-            if check.live or check.name not in recorded
-            else recorded[check.name]
+            check.name: run_check(check, job, asset) if check in due else recorded[check.name]
             for check in checks_of(job.settings)
         }
-        outcome.describe(asset.manifest)
-        _require_passed(outcome.checks)
         if asset.manifest.checks != recorded:
             self.store.write_manifest(asset)
-        outcome.status = "reused"
+        outcome.describe(asset.manifest)
+        _require_passed(outcome.checks)
 
     def _rebuild(self, job: Job[Any], stage: Stage[Any], fingerprint: Fingerprint, outcome: Outcome) -> None:
         for name in job.input_hashes:
@@ -213,7 +242,12 @@ class Engine:
             if stage.frozen:
                 self.store.write_manifest(asset)
                 self.store.keep(asset)
-            self.store.publish(asset)
+            update_lock(job, stage, asset)
+            asset = self.store.publish(asset)
+        add_version(job, asset)
+        remove_surplus(job, stage, asset)
+        if self._has_lookalikes(asset):
+            self._recheck(job, asset, outcome, checks_of(job.settings))
         outcome.status, outcome.sha256 = "built", asset.manifest.sha256
 
     def verify(self, name: str, only: Collection[str] | None = None) -> Outcome:
@@ -225,14 +259,18 @@ class Engine:
             outcome.describe(asset.manifest)
             wanted = [check for check in checks_of(job.settings) if only is None or check.name in only]
             outcome.checks = {check.name: run_check(check, job, asset) for check in wanted}
-            if not all(result.passed for result in outcome.checks.values() if result.blocking):
-                self._distrust(asset)
+            if failed := _failures(outcome.checks):
+                self._distrust(asset, failed)
+            if files_match_manifest in wanted:
+                outcome.checks |= verify_versions(job, asset)
             _require_passed(outcome.checks)
             outcome.status = "passed"
         return outcome
 
-    def _distrust(self, asset: Asset) -> None:
-        """A failing disk changes bytes and no timestamp, so make the next build read them."""
+    def _distrust(self, asset: Asset, failed: dict[str, CheckResult]) -> None:
+        """Make the next build run these checks again, and read the files: a failing disk changes no timestamp."""
+        asset.manifest.checks = asset.manifest.checks | failed
+        self.store.write_manifest(asset)
         for name in asset.manifest.files:
             with suppress(OSError):
                 self.digests.forget(stamp(asset.folder / name))
@@ -255,9 +293,12 @@ def _manifest(job: Job[Any], folder: Path, stats: Stats, fingerprint: Fingerprin
     return Manifest(FORMAT_VERSION, job.settings.kind, sha256, job.input_hashes, files, stats, {}, fingerprint)
 
 
+def _failures(checks: dict[str, CheckResult]) -> dict[str, CheckResult]:
+    return {name: result for name, result in checks.items() if result.blocking and not result.passed}
+
+
 def _require_passed(checks: dict[str, CheckResult]) -> None:
-    failed = {name: result for name, result in checks.items() if result.blocking and not result.passed}
-    if failed:
+    if failed := _failures(checks):
         raise CorpusError("\n".join(f"Check {name} failed: {result.message}" for name, result in failed.items()))
 
 

@@ -6,8 +6,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from corpus_assets.core.checks import damage, some
+from corpus_assets.core.checks import damage
 from corpus_assets.core.manifest import Asset, Fingerprint
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, Stage
 
 
@@ -34,7 +35,13 @@ def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, publi
     if not stage.frozen:
         old = published.manifest.inputs
         reasons += [f"input {name} changed" for name, sha256 in job.input_hashes.items() if old.get(name) != sha256]
-    return reasons or [f"damaged: {problem}" for problem in damage(job, published)]
+        reasons += [f"input {name} was removed" for name in old if name not in job.recipe.inputs_of(job.name)]
+    reasons = reasons or [f"damaged: {problem}" for problem in damage(job, published)]
+    if reasons:
+        return reasons
+    if (choice := stage.choice(job, published)) and job.lock.value(job.name) not in (None, choice.value):
+        return [f"{job.lock.folder.name} holds another choice"]
+    return stage.outdated(job, published)
 
 
 def outside_changes(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
@@ -43,4 +50,4 @@ def outside_changes(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
         "changed": [name for name in now if then.get(name, now[name]) != now[name]],
         "removed": [name for name in then if name not in now],
     }
-    return (f"{verb}: {some(names)}" for verb, names in changes.items() if names)
+    return (f"{verb}: {format_list(names)}" for verb, names in changes.items() if names)

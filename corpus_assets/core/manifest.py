@@ -90,3 +90,8 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def open_asset(name: str, folder: Path) -> Asset | None:
+    manifest = read_manifest(folder)
+    return Asset(name, folder, manifest) if manifest else None

@@ -29,3 +29,9 @@ def cell(value: object) -> str:
         return f"{value:,}"
     # A backslash before a pipe would cancel the pipe's own escape and end the cell.
     return code(str(value).replace("\\|", "\\ |")).replace("|", "\\|")
+
+
+def format_list(items: Sequence[object], limit: int = 3) -> str:
+    """The first few items of a list, for a message."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(str, items[:limit])) + rest

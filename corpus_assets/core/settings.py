@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -65,6 +66,21 @@ class Settings(BaseModel):
         """Whether its stage has a `head_start` to run."""
         return False
 
+    @property
+    def is_holdout(self) -> bool:
+        """Whether the recipe itself says that all of its rows are held out."""
+        return False
+
+    @property
+    def obeys_holdouts(self) -> bool:
+        """Whether it makes training data, and so depends on every entry that `is_holdout`."""
+        return False
+
+    @property
+    def locked_fields(self) -> tuple[str, ...]:
+        """The fields whose change replaces what the lock holds for this entry."""
+        return ()
+
     @classmethod
     def references_in(cls, values: Mapping[str, Any]) -> Iterator[Reference]:
         """Works on unvalidated values too, so that a recipe's mistakes are reported all at once."""
@@ -102,6 +118,28 @@ class Recipe:
     schedule: str | None
     verify_schedule: str | None
     assets: dict[str, Settings]  # inputs come before the entries that use them
+    shared_cache: Path | None = None
+
+    @property
+    def cache(self) -> Path:
+        return self.shared_cache or self.output / ".cache"
+
+    @cached_property
+    def holdouts(self) -> list[str]:
+        return [name for name, settings in self.assets.items() if settings.is_holdout]
+
+    def inputs_of(self, name: str) -> list[str]:
+        """The entries that it names, and then the holdouts that it obeys without naming them."""
+        settings = self.assets[name]
+        return list(dict.fromkeys([*settings.inputs, *(self.holdouts if settings.obeys_holdouts else ())]))
+
+    def upstream_of(self, names: Iterable[str]) -> list[str]:
+        """These entries, those that they name, and so on, in build order."""
+        wanted = set(names)
+        for name in reversed(self.assets):
+            if name in wanted:
+                wanted.update(self.assets[name].inputs)
+        return [name for name in self.assets if name in wanted]
 
     def resolve(self, path: str) -> Path:
         """Where a path written in the recipe points."""
@@ -115,5 +153,5 @@ class Recipe:
         if with_inputs:
             for name in reversed(self.assets):
                 if name in wanted:
-                    wanted.update(self.assets[name].inputs)
+                    wanted.update(self.inputs_of(name))
         return [name for name in self.assets if name in wanted]

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 from corpus_assets.core.cache import Cache
 from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.lock import Choice, Lock
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.settings import Recipe, Settings
 from corpus_assets.core.store import Store
@@ -35,6 +36,7 @@ class Job(Generic[S]):
     digests: Digests
     workers: Workers
     observer: Observer
+    lock: Lock
     retrain: bool = False
     building: bool = False
     outside: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.outside` returned
@@ -89,6 +91,9 @@ class Stage(Generic[S]):
     head_start: Callable[[Job[S]], None] = lambda _job: None  # begins work for `build` that needs no input asset
     seeded: bool = False  # whether a new recipe seed rebuilds it
     frozen: bool = False  # kept when its input assets change, and no version is deleted
+    has_outside_readers: bool = False  # trainers read it without our loaders, so a build removes no version
+    choice: Callable[[Job[S], Asset], Choice | None] = lambda _job, _asset: None  # what the lock should hold for it
+    outdated: Callable[[Job[S], Asset], list[str]] = lambda _job, _asset: []  # reasons of its own to be built again
     preview: Callable[[Job[S], Asset], dict[str, str]] = lambda _job, _asset: {}  # title to Markdown
     show: Callable[[Job[S], Asset, str, int], Shown] | None = None  # one record, by split and index
     advice: Callable[[Job[S], Asset], str] = lambda _job, _asset: ""  # how to use the asset; printed after a build

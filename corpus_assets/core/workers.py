@@ -46,11 +46,11 @@ class Pool(Protocol):
 
 
 class Workers:
-    def __init__(self, setting: int | str, output: Path, observer: Observer) -> None:
+    def __init__(self, setting: int | str, shared: list[Path], observer: Observer) -> None:
         self.scheduler = setting if isinstance(setting, str) and setting != "auto" else None
         self.count = setting if isinstance(setting, int) else local_cores()  # on this machine
         self.sidecar = Sidecar()
-        self._output = output
+        self._shared = shared  # the folders that every worker must see
         self._observer = observer
         self._pool: Pool | None = None
 
@@ -105,7 +105,7 @@ class Workers:
         if self._pool is None and self.scheduler:
             from corpus_assets.core.cluster import Cluster
 
-            self._pool = Cluster(self.scheduler, self._output, self._observer.note)
+            self._pool = Cluster(self.scheduler, self._shared, self._observer.note)
         elif self._pool is None:
             self._pool = LocalPool(self.count)
         return self._pool

@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.sources.unicode14 import is_later
 
 # A character that stands alone is a word by itself, and its class is its weight in quarters of a word.
 SEPARATOR, QUARTER, HALF, WHOLE, LETTER = 0, 1, 2, 4, 5
@@ -22,6 +23,8 @@ _UNSPACED = {
 @cache
 def class_of(character: str, symbols: bool) -> int:
     """With `symbols`, signs such as + and emoji stand alone. Otherwise they separate words, as punctuation does."""
+    if is_later(character):
+        return LETTER
     category, name = unicodedata.category(character), unicodedata.name(character, "")
     if category[0] == "S" or character in "*/%#":
         return WHOLE if symbols and character != "`" else SEPARATOR

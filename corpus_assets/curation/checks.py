@@ -62,6 +62,19 @@ def no_copies_remain(_job: Job[NearDedup], asset: Asset) -> str:
 
 
 @check()
+def sampled_rows_are_distinct(job: Job[NearDedup], asset: Asset) -> str:
+    """Of sampled kept documents, read again, no two have the same words."""
+    rows = read_rows(asset.folder)
+    seen: dict[str, str] = {}
+    for position, row in _sample(job, asset, rows).items():
+        if not rows.files[rows.table["file"][position]].content.columns.conversation and len(row.wording.split()) > 5:
+            if row.wording in seen:
+                raise CheckFailed(f"{seen[row.wording]} and {rows.place(position)} are both kept, with the same words.")
+            seen[row.wording] = rows.place(position)
+    return f"{len(seen):,} documents."
+
+
+@check()
 def dropped_rows_are_similar(job: Job[NearDedup], asset: Asset) -> str:
     """Sampled dropped rows, read again, are about as like their match as `threshold` demands, in their replies too."""
     rows = with_withheld(input_rows(job, job.settings.sources)[0])
@@ -155,5 +168,11 @@ def _named(rows: Rows, name: str, row: int, source: str | None = None) -> Array:
     return positions[np.isin(rows.table["file"][positions], files)]
 
 
-NEAR_DEDUP = [rows_balance, held_out_rows_stay_barred, no_copies_remain, dropped_rows_are_similar]
+NEAR_DEDUP = [
+    rows_balance,
+    held_out_rows_stay_barred,
+    no_copies_remain,
+    sampled_rows_are_distinct,
+    dropped_rows_are_similar,
+]
 DECONTAMINATE = [rows_balance, held_out_rows_stay_barred, dropped_rows_overlap, kept_rows_are_clean]

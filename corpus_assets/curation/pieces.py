@@ -12,7 +12,6 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.cache import Cache, Entry, EntryWriter, cache_key
-from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.words import WORDS_VERSION
@@ -61,10 +60,7 @@ class PieceWork:
     def entries(self) -> Iterator[tuple[Entry, Array, Array]]:
         """Each bunch's entry, the wanted rows' indices in it (ascending), and their positions in the rows."""
         for share in self._shares:
-            entry = self._cache.get(share.bunch.key)
-            if entry is None:
-                raise CorpusError(f"{self._cache.folder} was emptied during the build. Build again.")
-            yield entry, share.indices, share.positions
+            yield self._cache.require(share.bunch.key), share.indices, share.positions
 
 
 def _make(cache: Cache, fill: Fill, bunch: Bunch) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +17,7 @@ from corpus_assets.curation.passages import OPENING, PROMPT, dialogue_and_replie
 from corpus_assets.curation.words import VERBATIM_BYTES
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.parts import read_texts
+from corpus_assets.sources.unicode14 import nfkc_casefold
 
 Gram = tuple[str, ...]
 
@@ -99,7 +99,7 @@ def words_of(text: str, *, symbols: bool = False) -> list[str]:
 
 
 def _folded(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(nfkc_casefold(text).split())
 
 
 def _whole(text: str) -> Gram:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from corpus_assets.core.arrays import Array, offsets_of, scrambled, to_arrow
 from corpus_assets.curation.characters import LETTER, SEPARATOR, WHOLE, classes_of
 from corpus_assets.sources.folding import code_points, normalised
 
-WORDS_VERSION = (1, unicodedata.unidata_version)  # raise it when the same text would give other hashes
+WORDS_VERSION = (1, "14.0.0")  # raise it when the same text would give other hashes
 SLAB_BYTES = 1 << 18  # its words' arrays stay in the processor's cache
 LONG_WORD = 64  # a word of more bytes is hashed by itself
 VERBATIM_BYTES = 1 << 16

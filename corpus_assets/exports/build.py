@@ -64,12 +64,14 @@ def _tokenizer_name(job: Job[Export]) -> str | None:
         return job.settings.tokenizer_name
     recipe, entry = job.recipe, _tokenizer_entry(job)
     fields = dict(recipe.assets[entry])
-    as_on_the_hub = fields["pretrained"] and not (fields["revision"] or fields["eos_token"])
+    as_on_the_hub = fields["pretrained"] and not (fields["revision"] or fields["eos_token"] or fields["special_tokens"])
     if as_on_the_hub and not recipe.resolve(fields["pretrained"]).exists():
         return fields["pretrained"]
     start = recipe.path.parent if recipe.output.is_relative_to(recipe.path.parent) else recipe.output
     # With the leading dot, a trainer that is started elsewhere fails, and never takes the path for a hub id.
-    return f"./{(recipe.output / entry).relative_to(start).as_posix()}"
+    source = job.store.published(job.settings.input)
+    sha256 = source.manifest.inputs.get(entry, "") if source else ""
+    return f"./{job.store.versions.folder(entry, sha256).relative_to(start).as_posix()}"
 
 
 def outside(job: Job[Export]) -> dict[str, str]:
@@ -77,4 +79,6 @@ def outside(job: Job[Export]) -> dict[str, str]:
     return {"the tokenizer's name": cache_key(_tokenizer_entry(job), _tokenizer_name(job))}
 
 
-STAGE = Stage(version=1, build=build, outside=outside, preview=preview, show=show, advice=advice)
+STAGE = Stage(
+    version=2, build=build, outside=outside, has_outside_readers=True, preview=preview, show=show, advice=advice
+)

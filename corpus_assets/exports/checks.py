@@ -7,6 +7,7 @@ from corpus_assets.exports.documents import splits_of
 from corpus_assets.exports.format import read_export_manifest
 from corpus_assets.exports.layouts import LAYOUTS
 from corpus_assets.exports.settings import Export
+from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 
 @check()
@@ -28,4 +29,4 @@ def suits_trainer(job: Job[Export], asset: Asset) -> str:
     return f"Nothing here is known to mislead a reader of {job.settings.format} files."
 
 
-CHECKS = [reads_back, suits_trainer]
+CHECKS = [reads_back, tokenizer_is_published, suits_trainer]

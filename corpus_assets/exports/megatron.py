@@ -66,7 +66,7 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
         "# Arguments for Megatron-LM. Leave out --data-path and --split, which would replace these splits.",
         *(f"{flag} {shlex.quote(path)} \\" for flag, path in paths.items()),
         f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(places.tokenizer)} \\",
-        f"--seq-length {manifest.sequence_length}",
+        f"--seq-length {manifest.sequence_length}" + ("" if "validation" in manifest.splits else " --eval-iters 0"),
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from corpus_assets.core.errors import CheckFailed, CorpusError
 from corpus_assets.core.stage import Job
+from corpus_assets.core.versions import VERSIONS
 from corpus_assets.exports.documents import Run
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
@@ -57,7 +58,7 @@ def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
 
 def config(manifest: ExportManifest, places: Places) -> list[str]:
     name = manifest.tokenizer_name or ""
-    start = "the output folder" if name.count("/") == 1 else "the recipe's folder"
+    start = "the output folder" if name.startswith(f"./{VERSIONS}/") else "the recipe's folder"
     held_out = [split for split in manifest.splits if split != "train"]
     return [
         f"# For nanotron's YAML. The vocabulary has {manifest.vocab_size} entries, of {manifest.dtype.itemsize} bytes.",

@@ -115,6 +115,8 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
             "max_length=None,  # the default of 1024 would cut rows short",
             "assistant_only_loss=False,  # the labels already say so",
             "# With FlashAttention, add padding_free=True. TRL 1.10 ignores seq_lengths without it.",
+            "# Packing cannot keep conversations apart under context parallelism, nor in models that ignore position",
+            "# ids, such as Mamba and Bloom. For those, export with `unpacked: true`.",
         ]
     else:
         settings = ["max_length=None,  # the default of 1024 would cut rows short"]

@@ -14,27 +14,32 @@ from corpus_assets.exports.format import TRAINER_CONFIG, ExportManifest, read_ex
 from corpus_assets.exports.layout import Places
 from corpus_assets.exports.layouts import LAYOUTS
 from corpus_assets.exports.settings import Export
+from corpus_assets.tokenizer.lineage import tokenizer_for
 
 
 def write_trainer_config(folder: Path, manifest: ExportManifest) -> None:
     """The file is hashed, so it cannot say where it is."""
     lines = LAYOUTS[manifest.format].config(manifest, Places(".", f"../{manifest.tokenizer}"))
-    heading = "# Data paths start from this file's folder. `corpus-assets build` prints these lines with full paths."
+    heading = (
+        "# Paths start from the export's folder. `corpus-assets build` prints these lines with paths that never change."
+    )
     (folder / TRAINER_CONFIG).write_bytes("\n".join([heading, *lines, ""]).encode())
 
 
-def config_text(asset: Asset) -> str:
-    manifest = read_export_manifest(asset.folder)
-    places = Places(str(asset.folder), str(asset.folder.with_name(manifest.tokenizer)))
+def config_text(job: Job[Export], asset: Asset) -> str:
+    """With the paths of versions, which a later build cannot give other bytes."""
+    manifest, tokenizer = read_export_manifest(asset.folder), tokenizer_for(job.store.output, asset)
+    tokenizer_folder = tokenizer.folder if tokenizer else job.store.output / manifest.tokenizer
+    places = Places(str(job.store.versions.folder(asset.name, asset.manifest.sha256)), str(tokenizer_folder))
     return "\n".join(LAYOUTS[manifest.format].config(manifest, places))
 
 
-def advice(_job: Job[Export], asset: Asset) -> str:
-    return f"lines for the trainer's config, also in {TRAINER_CONFIG}:\n{config_text(asset)}"
+def advice(job: Job[Export], asset: Asset) -> str:
+    return f"lines for the trainer's config, also in {TRAINER_CONFIG}:\n{config_text(job, asset)}"
 
 
-def preview(_job: Job[Export], asset: Asset) -> dict[str, str]:
-    text = printable(config_text(asset))
+def preview(job: Job[Export], asset: Asset) -> dict[str, str]:
+    text = printable(config_text(job, asset))
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return {"trainer_config": f"{fence}\n{text}\n{fence}"}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,17 +12,26 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_manifest
+from corpus_assets.core.versions import VERSIONS
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, expanded, version_of
+from corpus_assets.loaders.origins import Origin, expanded
+from corpus_assets.loaders.pinning import Pinned
 from corpus_assets.packs.format import METADATA, TOKENS, Pack
 
 
 class DocumentPackDataset(TokenDataset):
     """The pieces of `epoch_0`, or for `validation` those of the holdout, each padded to `max_seq_len`."""
 
-    def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
-        path = expanded(folder).absolute()
-        super().__init__(Pinned([path], partial(_PaddedPieces, path, split), partial(_version, path)), position_ids)
+    def __init__(
+        self,
+        folder: str | PathLike[str],
+        split: str = "train",
+        *,
+        version: str | None = None,
+        position_ids: bool | None = None,
+    ) -> None:
+        records = Pinned([Origin(expanded(folder), _outside_files)], partial(_PaddedPieces, split), version)
+        super().__init__(records, position_ids, is_training_split=split == "train")
 
 
 def _located(folder: Path) -> tuple[Path, int | None]:
@@ -29,16 +39,23 @@ def _located(folder: Path) -> tuple[Path, int | None]:
     manifest = read_manifest(folder)
     if not manifest or manifest.kind != "imported_pack":
         return folder, None
-    return folder / expanded(manifest.stats["pack_folder"]), manifest.stats["holdout_epoch"]
+    real = folder.resolve()
+    published = real.parents[2] / real.parent.name if real.parent.parent.name == VERSIONS else real
+    return published / os.path.expanduser(manifest.stats["pack_folder"]), manifest.stats["holdout_epoch"]
 
 
-def _version(folder: Path) -> object:
-    pack, holdout_epoch = _located(folder)
-    return version_of(pack, [pack / TOKENS, pack / METADATA, *sorted(pack.glob("epoch_*/doc_*.npy"))]), holdout_epoch
+def _outside_files(folder: Path) -> list[Path]:
+    pack, _ = _located(folder)
+    if pack == folder and read_manifest(folder):
+        return []
+    return [pack / TOKENS, pack / METADATA, *sorted(pack.glob("epoch_*/doc_*.npy"))]
 
 
 class _PaddedPieces:
-    def __init__(self, folder: Path, split: str) -> None:
+    is_permuted, has_index = False, True
+
+    def __init__(self, split: str, folders: list[Path]) -> None:
+        [folder] = folders
         pack = Pack(*_located(folder))
         self._tokens, self._pieces = pack.tokens, pack.split(split)
         self._padding = pack.metadata.tokenizer_info.eos_token_id or 0

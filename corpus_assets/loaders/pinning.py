@@ -1,28 +1,22 @@
 """Keeps a loader on the version that it opened, while builds replace the folder.
 
 A build never edits a published file, so a mapping stays valid however long it is held, and forked workers inherit
-it. A process that receives the loader by pickle has to map the files again, and may find another version.
+it. A process that receives the loader by pickle has to map the files again, and finds them among the kept versions.
 """
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from corpus_assets.core.digests import stamp
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.errors import LoaderError
+from corpus_assets.loaders.origins import Origin, combined_sha256, with_version
 
 Opened = TypeVar("Opened")
-
-
-def expanded(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # `Path.expanduser` raises on the typo `~data`
 
 
 def map_file(path: Path) -> pa.Buffer:
@@ -31,46 +25,58 @@ def map_file(path: Path) -> pa.Buffer:
         return file.read_buffer()
 
 
-def version_of(folder: Path, files: Iterable[Path]) -> list[str]:
-    """An asset's sha256; for a folder made elsewhere, the stamps of those of its files that exist."""
-    manifest = read_manifest(folder)
-    return [manifest.sha256] if manifest else [stamp(path) for path in files if path.exists()]
-
-
 class Pinned(Generic[Opened]):
-    """Both functions are pickled. `load` must map every file that it will ever read."""
+    """`load` is pickled. It is given a folder for each origin, and must map every file that it will ever read."""
 
-    def __init__(self, paths: Sequence[Path], load: Callable[[], Opened], version: Callable[[], object]) -> None:
-        self.name = ", ".join(map(str, paths))
-        self._load, self._version_now = load, version
-        self._version: object = None
+    def __init__(self, origins: Sequence[Origin], load: Callable[[list[Path]], Opened], version: str | None) -> None:
+        self.name = ", ".join(str(origin.folder) for origin in origins)
+        self._load = load
         self._opened: Opened | None = None
+        self.origins = list(origins)
+        self.is_named = all(origin.is_version for origin in origins)  # the user has said which version is meant
+        if version is not None:
+            self.switch_to(version)
+        elif self.is_named:
+            self.switch_to(self.sha256)
+        else:
+            for origin in origins:
+                origin.require_published_tokenizer()
         self.get()
+
+    @property
+    def sha256(self) -> str:
+        return combined_sha256(self.origins)
+
+    def switch_to(self, version: str) -> None:
+        origins = with_version(self.origins, version)
+        if combined_sha256(origins) != self.sha256:
+            self._opened = None
+        self.origins, self.is_named = origins, True
 
     def get(self) -> Opened:
         # Not done while unpickling: a DataLoader reports the error of a fetch, but only that a worker died before.
         if self._opened is None:
             try:
-                self._require_same_version()
-                try:
-                    opened = self._load()
-                finally:
-                    self._require_same_version()
+                self._opened = self._open()
             except (CorpusError, OSError) as error:
                 raise LoaderError(str(error)) from None
-            self._opened = opened
         return self._opened
 
-    def _require_same_version(self) -> None:
-        now = self._version_now()
-        if self._version is None:
-            self._version = now
-        if now != self._version:
-            raise CorpusError(
-                f"{self.name} was rebuilt or removed after this loader was made, and this process cannot reach the "
-                "earlier version. Make a new loader to read the new one. To keep a version through rebuilds, give the "
-                "DataLoader persistent_workers=True or the fork start method, or train on a copy of the folder."
-            )
+    def _open(self) -> Opened:
+        while True:
+            folders = [origin.reachable_folder() for origin in self.origins]
+            try:
+                opened = self._load(folders)
+            except (CorpusError, OSError):
+                if self._are_unchanged(folders):
+                    raise
+            else:
+                if self._are_unchanged(folders):
+                    return opened
+
+    def _are_unchanged(self, folders: list[Path]) -> bool:
+        """A build may have replaced one while it was being opened."""
+        return folders == [origin.reachable_folder() for origin in self.origins]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}

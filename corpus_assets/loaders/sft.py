@@ -11,8 +11,11 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, expanded, version_of
+from corpus_assets.loaders.errors import LoaderError
+from corpus_assets.loaders.origins import Origin, expanded
+from corpus_assets.loaders.pinning import Pinned
 from corpus_assets.loaders.windows import Rows, Windows
 from corpus_assets.sft.format import Pair, ids_path, mask_path
 
@@ -25,22 +28,27 @@ class SFTPackedDataset(TokenDataset):
         prefixes: str | PathLike[str] | Iterable[str | PathLike[str]],
         sequence_length: int | None = None,
         *,
-        position_ids: bool = False,
+        version: str | None = None,
+        position_ids: bool | None = None,
     ) -> None:
-        listed = [prefixes] if isinstance(prefixes, str | PathLike) else prefixes
-        paths = [expanded(prefix).absolute() for prefix in listed]
-        load = partial(_PairWindows, paths, sequence_length)
-        super().__init__(Pinned(paths, load, partial(_versions, paths)), position_ids)
+        paths = list(map(expanded, [prefixes] if isinstance(prefixes, str | PathLike) else prefixes))
+        if not paths:
+            raise LoaderError("No prefix was given. Give one such as build/sft/train, or a list of them.")
+        origins = [Origin(path.parent, partial(_outside_files, path.name)) for path in paths]
+        splits = [path.name for path in paths]
+        records = Pinned(origins, partial(_PairWindows, splits, sequence_length), version)
+        super().__init__(records, position_ids, is_training_split="train" in splits)
 
 
-def _versions(prefixes: list[Path]) -> list[list[str]]:
-    return [version_of(prefix.parent, [ids_path(prefix), mask_path(prefix)]) for prefix in prefixes]
+def _outside_files(split: str, folder: Path) -> list[Path]:
+    manifest = read_manifest(folder)
+    paths = [ids_path(folder / split), mask_path(folder / split)]
+    return [] if manifest and paths[0].name in manifest.files else paths
 
 
 class _PairWindows(Windows):
-    def __init__(self, prefixes: list[Path], length: int | None) -> None:
-        if not prefixes:
-            raise CorpusError("No prefix was given. Give one such as build/sft/train, or a list of them.")
+    def __init__(self, splits: list[str], length: int | None, folders: list[Path]) -> None:
+        prefixes = [folder / split for folder, split in zip(folders, splits, strict=True)]
         pairs = [Pair(prefix, length) for prefix in prefixes]
         _require_agreement(prefixes, pairs)
         length = pairs[0].sequence_length

@@ -10,23 +10,36 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.dataset import TokenDataset
-from corpus_assets.loaders.pinning import Pinned, expanded, version_of
+from corpus_assets.loaders.origins import Origin, expanded
+from corpus_assets.loaders.pinning import Pinned
 from corpus_assets.loaders.windows import Rows, Windows
-from corpus_assets.shards.format import CORPUS_MANIFEST, Stream
+from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, Stream
 
 
 class TokenShardDataset(TokenDataset):
     """One split of a `token_shards` asset. Every token is trained on, except the last window's padding."""
 
-    def __init__(self, folder: str | PathLike[str], split: str = "train", *, position_ids: bool = False) -> None:
-        path = expanded(folder).absolute()
-        version = partial(version_of, path, [path / CORPUS_MANIFEST])
-        super().__init__(Pinned([path], partial(_ShardWindows, path, split), version), position_ids)
+    def __init__(
+        self,
+        folder: str | PathLike[str],
+        split: str = "train",
+        *,
+        version: str | None = None,
+        position_ids: bool | None = None,
+    ) -> None:
+        records = Pinned([Origin(expanded(folder), _outside_files)], partial(_ShardWindows, split), version)
+        super().__init__(records, position_ids, is_training_split=split == "train")
+
+
+def _outside_files(folder: Path) -> list[Path]:
+    return [] if read_manifest(folder) else [folder / CORPUS_MANIFEST]
 
 
 class _ShardWindows(Windows):
-    def __init__(self, folder: Path, split: str) -> None:
+    def __init__(self, split: str, folders: list[Path]) -> None:
+        [folder] = folders
         if not (folder / CORPUS_MANIFEST).is_file():
             raise CorpusError(f"{folder} has no {CORPUS_MANIFEST}. Give the folder of a built `token_shards` entry.")
         stream = Stream(folder, split)
@@ -38,6 +51,7 @@ class _ShardWindows(Windows):
         length = stream.manifest["context"]
         super().__init__(Rows([(path, stream.dtype) for path in stream.paths], length), length, [(stream.documents, 0)])
         self._real_tokens = stream.real_tokens
+        self.is_permuted = stream.manifest.items() >= PERMUTED.items()
 
     def read(self, records: Array) -> tuple[Array, Array]:
         mask = np.ones((len(records), self.length), bool)

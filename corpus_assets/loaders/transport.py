@@ -1,4 +1,4 @@
-"""How rows and batches leave a DataLoader worker. Importing it imports torch.
+"""How rows become batches, and how both leave a DataLoader worker. Importing it imports torch.
 
 Left to itself, torch makes a shared-memory file for each tensor of each batch, faults its pages in and hands it over
 on a new socket, which takes ten times as long as reading the batch. Token ids need a quarter or half of int64's bytes,
@@ -11,16 +11,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 from torch.utils.data._utils.collate import collate, default_collate_fn_map  # as `default_collate` documents
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.loaders.dataset import with_cache_off
 
 
-class Piped(dict[str, Any]):
-    """A row or a batch in a worker. A user's `collate_fn` may have changed its values, or added others."""
+class Row(dict[str, Any]):
+    """A record, or a batch in a worker. A user's `collate_fn` may have changed its values, or added others."""
 
-    def __copy__(self) -> Piped:
-        return Piped(self)
+    def __copy__(self) -> Row:
+        return Row(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         narrowed = {key: _narrowed(value.numpy()) for key, value in self.items() if _holds_ids(value)}
@@ -45,9 +47,10 @@ def _widened(others: dict[str, Any], narrowed: dict[str, tuple[Array, np.int64]]
     }
 
 
-def _collate_rows(rows: list[Piped], *, collate_fn_map: dict[Any, Any]) -> Piped:
+def _collate_rows(rows: list[Row], *, collate_fn_map: dict[Any, Any]) -> dict[str, Any]:
     unshared = collate_fn_map | {torch.Tensor: lambda tensors, **_: torch.stack(tensors)}
-    return Piped({key: collate([row[key] for row in rows], collate_fn_map=unshared) for key in rows[0]})
+    batch = with_cache_off({key: collate([row[key] for row in rows], collate_fn_map=unshared) for key in rows[0]})
+    return Row(batch) if get_worker_info() else batch
 
 
-default_collate_fn_map[Piped] = _collate_rows
+default_collate_fn_map[Row] = _collate_rows

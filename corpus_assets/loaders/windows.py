@@ -37,10 +37,13 @@ class Rows:
 class Windows:
     """`indexes` has each document index, with the first record that it describes."""
 
+    is_permuted = False
+
     def __init__(self, ids: Rows, length: int, indexes: Sequence[tuple[Path, int]]) -> None:
         self.ids = ids
         self.count, self.length = int(ids.offsets[-1]), length
         self._unindexed = [path for path, _ in indexes if not path.exists()]
+        self.has_index = not self._unindexed
         self._indexes = [(map_file(path), first) for path, first in indexes if path not in self._unindexed]
 
     @cached_property

@@ -15,7 +15,7 @@ from corpus_assets.core.interrupts import insistent_interrupts
 from corpus_assets.core.manifest import listing_sha256
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.metadata import metadata_of
+from corpus_assets.orchestration.metadata import check_fields, metadata_of
 from corpus_assets.orchestration.run import REPORT, RUN, STEP_SUFFIX, LogObserver, Run, run_resource
 
 
@@ -50,7 +50,7 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
 def entry_asset(recipe: Recipe, name: str) -> dg.AssetsDefinition:
     settings = recipe.assets[name]
     stage, key = stage_of(settings), dg.AssetKey(name)
-    upstream = [*map(dg.AssetKey, settings.inputs), *([files_key(name)] if settings.reads_files else [])]
+    upstream = [*map(dg.AssetKey, recipe.inputs_of(name)), *([files_key(name)] if settings.reads_files else [])]
     check_specs = [
         dg.AssetCheckSpec(check.name, asset=key, description=check.description, blocking=check.blocks(settings))
         for check in checks_of(settings)
@@ -93,13 +93,7 @@ def entry_asset(recipe: Recipe, name: str) -> dg.AssetsDefinition:
         yield from events
         for check, result in outcome.checks.items():
             if check in selected:
-                yield dg.AssetCheckResult(
-                    asset_key=key,
-                    check_name=check,
-                    passed=result.passed,
-                    severity=dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-                    metadata={"message": dg.MetadataValue.text(printable(result.message))},
-                )
+                yield dg.AssetCheckResult(**check_fields(name, check, result))
         if outcome.error:
             raise dg.Failure(printable(outcome.error), allow_retries=False)
 

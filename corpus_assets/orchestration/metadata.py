@@ -9,12 +9,12 @@ import dagster as dg
 
 from corpus_assets.core.engine import Outcome, stage_of
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.manifest import Asset
+from corpus_assets.core.manifest import Asset, CheckResult
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.stage import Job
 from corpus_assets.report.figures import flattened
 from corpus_assets.report.model import Report
-from corpus_assets.report.page import PAGE
+from corpus_assets.report.page import page_path
 from corpus_assets.report.summary import as_markdown, checks_as_markdown
 
 
@@ -38,6 +38,17 @@ def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]
     return common | of_the_kind | common  # first in the list, and never overridden
 
 
+def check_fields(name: str, check: str, result: CheckResult) -> dict[str, Any]:
+    """What Dagster's check results and check evaluations both take."""
+    return {
+        "asset_key": dg.AssetKey(name),
+        "check_name": check,
+        "passed": result.passed,
+        "severity": dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
+        "metadata": {"message": dg.MetadataValue.text(printable(result.message))},
+    }
+
+
 def report_metadata(report: Report) -> dict[str, Any]:
     # The UI shows text in place, but Markdown behind a link and scrolled to its end.
     failures = {f"{entry.name} failed": printable(entry.failure) for entry in report.having("failed")}
@@ -46,7 +57,7 @@ def report_metadata(report: Report) -> dict[str, Any]:
         **failures,
         "report": dg.MetadataValue.md(as_markdown(report)),
         "checks": dg.MetadataValue.md(checks_as_markdown(report)),
-        "path": dg.MetadataValue.path(report.recipe.output / PAGE),
+        "path": dg.MetadataValue.path(page_path(report.recipe.output)),
         "checks_passed": sum(result.passed for result in report.checks),
         "checks_failed": sum(not result.passed for result in report.checks),
     }

@@ -7,17 +7,16 @@ import dagster as dg
 
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.run import REPORT, runs_in_progress
+from corpus_assets.orchestration.verification import VERIFY_JOB, verify_job
 
 BUILD_JOB = "build"
-VERIFY_JOB = "verify"
 
 
 def jobs_for(recipe: Recipe) -> list[Any]:
     entries, report = dg.AssetSelection.assets(*recipe.assets), dg.AssetSelection.assets(REPORT)
-    checks = dg.AssetSelection.checks_for_assets(*recipe.assets)
     return [
         dg.define_asset_job(BUILD_JOB, entries | report, description="Rebuilds what has changed, and reuses the rest."),
-        dg.define_asset_job(VERIFY_JOB, checks | report, description="Rereads every byte, and reruns every check."),
+        verify_job(recipe),
     ]
 
 

@@ -15,6 +15,7 @@ from corpus_assets.packs.pieces import cut
 from corpus_assets.packs.settings import DocumentPack
 from corpus_assets.packs.streams import Copier
 from corpus_assets.packs.views import preview, show
+from corpus_assets.packs.withheld import withheld_pieces, write_withheld
 
 
 def build(job: Job[DocumentPack], folder: Path) -> Stats:
@@ -28,6 +29,7 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
     training = cut(train.lengths, settings.max_seq_len)
     holdout = cut(validation.lengths, settings.max_seq_len, offset=train.tokens)
     write_epochs(copier.write, folder, training, holdout, settings.epochs, job.seed)
+    write_withheld(folder, withheld_pieces(job.input(settings.shards).folder, settings.max_seq_len))
     metadata = {
         "tokenizer_info": {
             "vocab_size": shards["vocab_size"],
@@ -48,4 +50,4 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
     }
 
 
-STAGE = Stage(version=1, build=build, seeded=True, preview=preview, show=show)
+STAGE = Stage(version=2, build=build, seeded=True, preview=preview, show=show)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.freshness import outside_changes
 from corpus_assets.core.manifest import Asset
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
 from corpus_assets.packs.format import METADATA, TOKENS, read_import_record
 from corpus_assets.packs.input_checks import (
@@ -18,10 +18,13 @@ from corpus_assets.packs.input_checks import (
     pieces_match_sources,
     ranges_match_sources,
     tokens_match_shards,
+    withheld_pieces_are_listed,
+    withheld_pieces_are_unseen,
 )
 from corpus_assets.packs.opening import hashes_at, is_imported, pack_of, stats_of
 from corpus_assets.packs.settings import ImportedPack
 from corpus_assets.packs.streams import blocks
+from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 SCAN_TOKENS = 1 << 24
 ORDER_SAMPLE = 32  # two shuffles of this many pieces or more never begin alike by chance
@@ -78,7 +81,7 @@ def totals_match(job: Job[Any], asset: Asset) -> str:
         if found != asset.manifest.stats[key]:
             raise CheckFailed(f"{key} is {found} in the files and {asset.manifest.stats[key]} in asset.json.")
     if not is_imported(asset) and pack.epochs != list(range(job.settings.epochs + 1)):
-        raise CheckFailed(f"The epoch folders are {some(pack.epochs, 12)}, not 0 to {job.settings.epochs}.")
+        raise CheckFailed(f"The epoch folders are {format_list(pack.epochs, 12)}, not 0 to {job.settings.epochs}.")
     return f"{len(pack.tokens):,} tokens, of which {pack.training.tokens:,} train."
 
 
@@ -122,6 +125,13 @@ def ids_in_range(job: Job[ImportedPack], asset: Asset) -> str:
 
 
 _EVERY_PACK = [pieces_in_range, epochs_are_permutations, holdout_is_disjoint, totals_match, holdout_has_pieces]
-BUILT = [*_EVERY_PACK, tokens_match_shards, pieces_follow_documents]
+BUILT = [*_EVERY_PACK, tokens_match_shards, pieces_follow_documents, withheld_pieces_are_listed, tokenizer_is_published]
 IMPORTED = [pack_is_unchanged, *_EVERY_PACK, ids_in_range]
-MERGED = [*_EVERY_PACK, ranges_match_sources, pieces_match_sources, holdout_is_unseen]
+MERGED = [
+    *_EVERY_PACK,
+    ranges_match_sources,
+    pieces_match_sources,
+    holdout_is_unseen,
+    withheld_pieces_are_unseen,
+    tokenizer_is_published,
+]

@@ -21,6 +21,7 @@ TOKENS = "tokens.npy"
 METADATA = "metadata.json"
 STARTS = "doc_start.npy"
 LENGTHS = "doc_len.npy"
+WITHHELD = "withheld.npy"  # only in a pack that was made here, from shards with a test split
 IMPORT_RECORD = "imported_pack.json"  # all that an imported pack's asset holds
 SPLITS = ("train", "validation")
 
@@ -105,7 +106,7 @@ def file_names(folder: Path) -> list[str]:
     names = [TOKENS, METADATA, *(f"epoch_{number}/{name}" for number in epochs for name in (STARTS, LENGTHS))]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise CorpusError(f"{folder} has no {missing[0]}. Give the folder of a whole document pack.")
-    return names
+    return [*names, WITHHELD] if (folder / WITHHELD).is_file() else names
 
 
 def read_import_record(folder: Path) -> ImportRecord:

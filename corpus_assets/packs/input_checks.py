@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
+import xxhash
 
 from corpus_assets.core.arrays import Array, offsets_of, owners
 from corpus_assets.core.errors import CheckFailed
@@ -14,9 +16,10 @@ from corpus_assets.packs.documents import Documents
 from corpus_assets.packs.format import METADATA, SPLITS, Pack
 from corpus_assets.packs.opening import input_pack
 from corpus_assets.packs.pieces import LENGTH_BITS, Pieces
-from corpus_assets.packs.repeats import repeated_in_training
+from corpus_assets.packs.repeats import SHORTEST_REPEAT, piece_slots, repeated_in_training
 from corpus_assets.packs.settings import DocumentPack, MergedPack
 from corpus_assets.packs.streams import first_difference
+from corpus_assets.packs.withheld import read_withheld
 
 SAMPLED_PIECES = 500
 
@@ -84,9 +87,14 @@ def pieces_match_sources(job: Job[MergedPack], asset: Asset) -> str:
         keys += np.uint64(offset << LENGTH_BITS)
         return keys
 
-    expected = (moved(pack.training, offset) for _, pack, offset in sources)
-    if first_difference([merged.training.sorted_keys()], expected) is not None:
-        raise CheckFailed("epoch_0 does not hold exactly the training pieces of the sources.")
+    expected: Iterator[Array] = (moved(pack.training, offset) for _, pack, offset in sources)
+    trained = merged.training.sorted_keys()
+    if barred := asset.manifest.stats.get("test_pieces_removed", 0):
+        offered = np.concatenate(list(expected))
+        kept = np.isin(offered, trained)
+        expected = iter([offered[kept]] if np.count_nonzero(~kept) == barred else [offered])
+    if first_difference([trained], expected) is not None:
+        raise CheckFailed("epoch_0 does not hold exactly the training pieces of the sources, less any test pieces.")
     offered = np.concatenate([moved(pack.holdout, offset) for _, pack, offset in sources])
     held, removed = merged.holdout.sorted_keys(), asset.manifest.stats["holdout_pieces_removed"]
     if len(held) + removed != len(offered) or not np.isin(held, offered).all():
@@ -109,3 +117,28 @@ def holdout_is_unseen(_job: Job[MergedPack], asset: Asset) -> str:
     if len(seen := np.flatnonzero(repeated_in_training(pack.tokens, pack.training, pack.holdout))):
         raise CheckFailed(f"{len(seen):,} holdout pieces are also trained on, from piece {seen[0]:,}.")
     return f"{asset.manifest.stats['holdout_pieces_removed']:,} such pieces left the holdout; none remains."
+
+
+@check()
+def withheld_pieces_are_listed(job: Job[DocumentPack], asset: Asset) -> str:
+    """The pack records a hash for each test document of its shards, so that a merge can keep them out of training."""
+    documents = len(Documents(job.input(job.settings.shards).folder, "test").lengths)
+    listed = int(read_withheld([Pack(asset.folder)])["opens"].sum())
+    if asset.manifest.fingerprint.version == 1:
+        return "Release 0.1.0 recorded none. Build again before merging this pack."
+    if listed != documents:
+        raise CheckFailed(f"The shards have {documents:,} test documents, and the pack records {listed:,}.")
+    return f"{listed:,} test documents."
+
+
+@check()
+def withheld_pieces_are_unseen(job: Job[MergedPack], asset: Asset) -> str:
+    """No training piece of 32 tokens or more is a piece of a test document that one of the packs records."""
+    pack, withheld = Pack(asset.folder), read_withheld(pack for _, pack, _ in _sources(job))
+    hashes = set(withheld["hash"].tolist())
+    for part in pack.training.by_start() if hashes else ():
+        part = part[part.lengths >= SHORTEST_REPEAT]
+        for index in np.flatnonzero(np.isin(piece_slots(pack.tokens, part), withheld["slot"])).tolist():
+            if xxhash.xxh3_64_intdigest(pack.piece(part, index).astype("<u4").tobytes()) in hashes:
+                raise CheckFailed(f"The training piece at token {part.starts[index]:,} is of a test document.")
+    return f"The packs record {len(withheld):,} test pieces."

@@ -19,6 +19,7 @@ from corpus_assets.packs.repeats import repeated_in_training
 from corpus_assets.packs.settings import MergedPack
 from corpus_assets.packs.streams import Copier
 from corpus_assets.packs.views import preview, show
+from corpus_assets.packs.withheld import is_withheld, read_withheld, write_withheld
 
 
 def build(job: Job[MergedPack], folder: Path) -> Stats:
@@ -35,15 +36,22 @@ def build(job: Job[MergedPack], folder: Path) -> Stats:
     write_array(copier.write, folder / TOKENS, (pack.tokens for pack in packs), dtype, total)
     training = joined([pack.training for pack in packs], offsets)
     holdout = joined([pack.holdout for pack in packs], offsets)
-    repeated = repeated_in_training(np.asarray(np.load(folder / TOKENS, mmap_mode="r")), training, holdout)
+    tokens, withheld = np.asarray(np.load(folder / TOKENS, mmap_mode="r")), read_withheld(packs)
+    write_withheld(folder, withheld)
+    barred = is_withheld(tokens, training, withheld, packs[0].metadata.tokenizer_info.eos_token_id)
+    training = training[~barred] if barred.any() else training
+    repeated = repeated_in_training(tokens, training, holdout)
     write_epochs(copier.write, folder, training, holdout[~repeated], job.settings.epochs, job.seed)
     removed = {"holdout_pieces_removed": int(repeated.sum())}
+    if barred.any():
+        removed["test_pieces_removed"] = int(barred.sum())
     metadata = packs[0].raw_metadata | {
         "total_length": total,
         "layout": "document",
         "holdout_epoch": job.settings.epochs,
         "sources": [_origin(job.input(name), named[name], offset) for name, offset in zip(named, offsets, strict=True)],
     }
+    metadata.pop("test_pieces_removed", None)  # the first pack's own, if it is a merge
     metadata.pop("vocab_size", None)  # trainers refuse it at the top level
     write_json(folder / METADATA, metadata | removed)
     return stats_of(Pack(folder)) | removed | {"source_tokens": {name: len(named[name].tokens) for name in named}}
@@ -62,4 +70,4 @@ def _origin(asset: Asset, pack: Pack, offset: int) -> dict[str, Any]:
     } | ({"sources": pack.metadata.sources} if pack.metadata.origins else {})
 
 
-STAGE = Stage(version=1, build=build, seeded=True, preview=preview, show=show)
+STAGE = Stage(version=2, build=build, seeded=True, preview=preview, show=show)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 import xxhash
-from numpy.lib.stride_tricks import sliding_window_view
 
 from corpus_assets.core.arrays import Array, positions_in, scrambled
 from corpus_assets.packs.pieces import Pieces
@@ -23,26 +22,27 @@ def repeated_in_training(tokens: Array, training: Pieces, holdout: Pieces) -> Ar
         return repeated
     wanted = np.zeros(1 << SLOT_BITS, bool)
     for part in holdout[long].by_start():
-        wanted[_slots(tokens, part)] = True
+        wanted[piece_slots(tokens, part)] = True
     hashes = [np.empty(0, np.uint64)]
     for part in training.by_start():  # in file order, for packs that are larger than memory
         part = part[part.lengths >= SHORTEST_REPEAT]
-        hashes.append(_hashes(tokens, part[wanted[_slots(tokens, part)]]))
-    repeated[long] = positions_in(np.concatenate(hashes), _hashes(tokens, holdout[long])) >= 0
+        hashes.append(piece_hashes(tokens, part[wanted[piece_slots(tokens, part)]]))
+    repeated[long] = positions_in(np.concatenate(hashes), piece_hashes(tokens, holdout[long])) >= 0
     return repeated
 
 
-def _slots(tokens: Array, pieces: Pieces) -> Array:
+def piece_slots(tokens: Array, pieces: Pieces) -> Array:
     """A hash of each piece's length and middle tokens: equal pieces share it, and few others do."""
-    probes = sliding_window_view(tokens, PROBE_TOKENS)[pieces.starts + pieces.lengths // 2].astype(np.uint64)
+    places = np.minimum(pieces.lengths[:, None] // 2 + np.arange(PROBE_TOKENS), pieces.lengths[:, None] - 1)
+    probes = tokens[pieces.starts[:, None] + places].astype(np.uint64)
     mixed = probes @ _MULTIPLIERS[1:] + pieces.lengths.astype(np.uint64) * _MULTIPLIERS[0]
     return (mixed >> (64 - SLOT_BITS)).view(np.int64)
 
 
-def _hashes(tokens: Array, pieces: Pieces) -> Array:
-    view = tokens.data
+def piece_hashes(tokens: Array, pieces: Pieces) -> Array:
+    """The same whichever type the ids are stored in."""
     digests = (
-        xxhash.xxh3_64_intdigest(view[start : start + length])
+        xxhash.xxh3_64_intdigest(tokens[start : start + length].astype("<u4").data)
         for _, starts, lengths in pieces.chunks()
         for start, length in zip(starts.tolist(), lengths.tolist(), strict=True)
     )

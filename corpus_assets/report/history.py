@@ -12,9 +12,11 @@ import msgspec
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.engine import Outcome
 from corpus_assets.core.manifest import MANIFEST, Asset, CheckResult
+from corpus_assets.core.versions import VERSIONS
 from corpus_assets.report.details import Details, details_of
 
-HISTORY = ".history.json"
+HISTORY = f"{VERSIONS}/history.json"
+RELEASED_HISTORY = ".history.json"  # where release 0.1.0 kept it
 STOPPED = "The run was stopped here. Build again; finished work is kept."
 
 
@@ -39,8 +41,9 @@ def updated_history(
     output: Path, published: Mapping[str, Asset | None], outcomes: Mapping[str, Outcome]
 ) -> dict[str, Record]:
     """Take in a run's outcomes. The caller holds the output's lock."""
+    latest = output / (HISTORY if (output / HISTORY).exists() else RELEASED_HISTORY)
     try:
-        known = msgspec.convert(json.loads((output / HISTORY).read_bytes()), dict[str, Record])
+        known = msgspec.convert(json.loads(latest.read_bytes()), dict[str, Record])
     except (FileNotFoundError, ValueError, msgspec.ValidationError):
         known = {}
     history = {name: known.get(name) or Record() for name in published}

@@ -6,9 +6,10 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from corpus_assets.core.checks import checks_of, some
+from corpus_assets.core.checks import checks_of
 from corpus_assets.core.engine import Engine, stage_of
 from corpus_assets.core.manifest import Asset, CheckResult
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.settings import Recipe, Settings
 from corpus_assets.report import figures
 from corpus_assets.report.details import Details
@@ -107,7 +108,7 @@ class Entry:
     def rows_from(self) -> str:
         references = self.settings.references_in(dict(self.settings))
         names = [each.name for each in references if each.field not in ("tokenizer", "against")]
-        return some(names, 6) or figures.counted(
+        return format_list(names, 6) or figures.counted(
             len(self.asset.manifest.fingerprint.outside if self.asset else ()), "file"
         )
 
@@ -152,7 +153,7 @@ class Report:
     def news(self) -> str:
         """What there is to say of the last build beside `rebuilt`."""
         if new := [entry.name for entry in self.entries if entry.record.rebuilt and not entry.record.previous]:
-            return f"Built for the first time: {some(new, 30)}."
+            return f"Built for the first time: {format_list(new, 30)}."
         return "" if self.rebuilt else "Nothing."
 
     @property
@@ -175,7 +176,7 @@ class Report:
     @property
     def verdict(self) -> str:
         if failed := self.having("failed"):
-            return f"{some([entry.name for entry in failed])} failed"
+            return f"{format_list([entry.name for entry in failed])} failed"
         passed = sum(result.passed for result in self.checks)
         parts = [f"{passed:,} of {figures.counted(len(self.checks), 'check')} passed"]
         if self.warnings:
@@ -191,6 +192,6 @@ def report_on(engine: Engine) -> Report:
     history = updated_history(engine.store.output, published, engine.outcomes)
     entries: dict[str, Entry] = {}
     for name, settings in engine.recipe.assets.items():
-        inputs = [entries[key] for key in settings.inputs]
+        inputs = [entries[key] for key in engine.recipe.inputs_of(name)]
         entries[name] = Entry(name, settings, published[name], history[name], inputs, engine.recipe.seed)
     return Report(engine.recipe, list(entries.values()), time.time())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import jinja2
@@ -15,12 +16,21 @@ from corpus_assets.core.markdown import printable
 from corpus_assets.report import drawing, figures
 from corpus_assets.report.model import Report, report_on
 
-PAGE = "report.html"
+_OUR_PAGE = b"""content="default-src 'none'; style-src 'unsafe-inline'">\n<title>"""
+
+
+def page_path(output: Path) -> Path:
+    """report.html, unless the user has a file of that name."""
+    path = output / "report.html"
+    with suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
+        if _OUR_PAGE not in file.read(1000):
+            return output / "corpus-assets-report.html"
+    return path
 
 
 def write_report(engine: Engine) -> Report:
     report = report_on(engine)
-    with replacing(engine.store.output / PAGE) as file:
+    with replacing(page_path(engine.store.output)) as file:
         file.write(printable(_environment().get_template("page.html.jinja").render(report=report)).encode())
     return report
 

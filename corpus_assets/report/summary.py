@@ -33,7 +33,7 @@ def as_markdown(report: Report) -> str:
                 _status(entry.status),
                 entry.score,
                 figures.headline(entry.stats),
-                _name(", ".join(entry.settings.inputs)),
+                _name(", ".join(source.name for source in entry.inputs)),
                 code(entry.sha256),
             )
             for entry in entries

@@ -121,9 +121,7 @@ def _tabulate(cache: Cache, dump: Path, task: _Task) -> tuple[int, int, bool]:
 
 def _cached_batches(cache: Cache, tasks: Sequence[_Task], table: str) -> Iterator[pa.RecordBatch]:
     for task in tasks:
-        entry = cache.get(task.key)
-        if entry is None:
-            raise CorpusError(f"The cache in {cache.folder} was changed during the build. Build again.")
+        entry = cache.require(task.key)
         yield pa.ipc.read_record_batch(pa.py_buffer(entry.meta["tables"][table]), TABLES[table])
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from corpus_assets.core.arrays import Array, to_numpy
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
 from corpus_assets.rollouts.format import read_dump, read_numbers, read_table
 from corpus_assets.rollouts.settings import RolloutTables
@@ -23,7 +23,7 @@ def _place(asset: Asset, position: int) -> str:
 
 def _steps(rollout_ids: Array) -> str:
     steps = np.unique(rollout_ids).tolist()
-    return f"step{'s' * (len(steps) > 1)} {some(steps)}"
+    return f"step{'s' * (len(steps) > 1)} {format_list(steps)}"
 
 
 def _numbered(*columns: Array) -> Array:
@@ -86,19 +86,24 @@ def replicas_agree(_job: Job[RolloutTables], asset: Asset) -> str:
 
 @check()
 def rewards_belong_to_samples(_job: Job[RolloutTables], asset: Asset) -> str:
-    """Each raw reward from the train side is one that its sample was given in the rollout file."""
-    raw = read_numbers(asset.folder, "samples", "raw_reward")["raw_reward"]
+    """Each reward, and each raw reward from the train side, is one that its sample was given in the rollout file."""
+    raw, reward = read_numbers(asset.folder, "samples", "raw_reward", "reward").values()
     own = read_table(asset.folder, "evidence", "own_rewards")["own_rewards"]
     counts, values = to_numpy(pc.list_value_length(own)), to_numpy(pc.list_flatten(own))
     owners = np.repeat(np.arange(len(raw)), counts)
+    astray = ~np.isnan(reward) & (counts > 0)
+    astray[owners[reward[owners] == values]] = False
+    if astray.any():
+        raise CheckFailed(f"{_place(asset, int(astray.argmax()))} has a reward that is not its own.")
     compared = ~np.isnan(raw) & (counts > 0)
     wrong = compared.copy()
     wrong[owners[np.isclose(raw[owners], values, rtol=1e-6, atol=1e-9)]] = False  # one side may be float32
     if len(found := np.flatnonzero(wrong)):
         raise CheckFailed(
             f"{_place(asset, found[0])} has the raw reward {raw[found[0]]:g}, but the rollout file gives it "
-            f"{some(own[found[0]].as_py())}. {len(found):,} samples are like that. The train files are of another "
-            "run, or the run changes raw rewards without saving them as `raw_reward` in each sample's metadata."
+            f"{format_list(own[found[0]].as_py())}. {len(found):,} samples are like that. "
+            "The train files are of another run, or the run changes raw rewards without saving them as `raw_reward` "
+            "in each sample's metadata."
         )
     return f"{compared.sum():,} raw rewards equal their samples' own."
 

@@ -35,7 +35,7 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
     account, inputs = offered_rows(job)
     rows = account.rows
     account.drop_undesirable()
-    drop_duplicates_and_leaks(account)
+    drop_duplicates_and_leaks(job, account)
     positions = np.flatnonzero(account.kept)
     records = masked_records(job, rows, positions)
     drop_unusable(account, positions, records)

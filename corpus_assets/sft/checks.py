@@ -21,6 +21,7 @@ from corpus_assets.shards.format import documents_path, read_spans
 from corpus_assets.shards.index_checks import (
     held_out_splits_have_rows,
     no_bytes_lost,
+    require_barred,
     require_disjoint,
     require_few_unknown,
     require_unflagged,
@@ -28,6 +29,7 @@ from corpus_assets.shards.index_checks import (
 )
 from corpus_assets.sources.format import UNDESIRABLE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
+from corpus_assets.tokenizer.lineage import tokenizer_is_published
 from corpus_assets.tokenizer.template import ChatTemplate
 
 
@@ -91,8 +93,14 @@ def conversations_have_targets(_job: Job[SftPack], asset: Asset) -> str:
 
 @check()
 def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
-    """No conversation or first user turn is in two splits, and none that any source holds out is trained on."""
+    """No conversation or first user turn is in two splits, and none that one of its sources holds out is trained on."""
     return require_disjoint(*packed_rows(job, asset))
+
+
+@check()
+def holdouts_are_barred(job: Job[SftPack], asset: Asset) -> str:
+    """No training conversation has the text or split key of a source that the recipe holds out whole."""
+    return require_barred(job, lambda: packed_rows(job, asset))
 
 
 @check()
@@ -176,6 +184,8 @@ CHECKS = [
     only_replies_are_trained,
     rollouts_match_dump,
     splits_are_disjoint,
+    holdouts_are_barred,
+    tokenizer_is_published,
     undesirable_rows_are_left_out,
     few_ids_are_unknown,
     rows_balance,

@@ -34,6 +34,10 @@ class SftPack(Settings):
         None, allow_inf_nan=False, description="The least reward of a rollout that is kept. Required with rollouts."
     )
 
+    @property
+    def obeys_holdouts(self) -> bool:
+        return True
+
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         rollouts = [name for name in self.sources if kinds.get(name) == "rollout_tables"]
         if rollouts and self.min_reward is None:

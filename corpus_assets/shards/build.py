@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ import numpy as np
 from numpy.lib.recfunctions import repack_fields
 
 from corpus_assets.core.arrays import Array, order_of, scrambled
+from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.manifest import listing_sha256, write_json
+from corpus_assets.core.lock import Choice
+from corpus_assets.core.manifest import Asset, listing_sha256, read_json, write_json
 from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.shards.assembly import plan_shards, write_shard
 from corpus_assets.shards.budget import fill_budget
 from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
-from corpus_assets.shards.format import CORPUS_MANIFEST, IndexPart, documents_path, dtype_name, write_index
+from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, IndexPart, documents_path, dtype_name, write_index
 from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import remember_survey
@@ -38,6 +41,8 @@ from corpus_assets.tokenizer.records import (
     slowness_of,
 )
 
+LAYOUT_VERSION = 1  # raise it when the files would differ, which leaves the cached tokens good
+
 
 def build(job: Job[TokenShards], folder: Path) -> Stats:
     settings = job.settings
@@ -48,7 +53,7 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     account.drop_undesirable()
     # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
     account.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
-    drop_duplicates_and_leaks(account)
+    drop_duplicates_and_leaks(job, account)
     require_training_rows(account, settings.sources)
     rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows), _bos_id(settings, tokenizer))
@@ -73,7 +78,8 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
         },
         "source_tokens": dict(zip(settings.sources, map(int, by_source), strict=True)),
     }
-    write_json(folder / CORPUS_MANIFEST, _corpus_manifest(job, tokenizer, account, stats) | {"splits": splits})
+    manifest = _corpus_manifest(job, tokenizer, account, stats) | {"splits": splits}
+    write_json(folder / CORPUS_MANIFEST, manifest if _keeps_strided_order(job, manifest) else manifest | PERMUTED)
     write_record_audit(folder, tokenizer)
     return stats
 
@@ -197,4 +203,31 @@ def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: A
     }
 
 
-STAGE = Stage(version=ENCODING_VERSION, build=build, outside=config_hash, seeded=True, preview=preview, show=show)
+def _strided(manifest: dict[str, Any]) -> Choice:
+    return Choice({"strided_order_of": cache_key(manifest["context"], manifest["splits"]["train"]["files"])})
+
+
+def choice(_job: Job[TokenShards], asset: Asset) -> Choice | None:
+    manifest = read_json(asset.folder / CORPUS_MANIFEST)
+    return None if manifest.items() >= PERMUTED.items() else _strided(manifest)
+
+
+def _keeps_strided_order(job: Job[TokenShards], manifest: dict[str, Any]) -> bool:
+    """A run may be under way on shards that release 0.1.0 wrote. While the tokens stay, so does their order."""
+    if locked := job.lock.value(job.name):
+        return locked == _strided(manifest).value
+    published = job.store.published(job.name)
+    with suppress(OSError, CorpusError):
+        return published is not None and choice(job, published) == _strided(manifest)
+    return False
+
+
+STAGE = Stage(
+    version=ENCODING_VERSION + LAYOUT_VERSION,
+    build=build,
+    outside=config_hash,
+    seeded=True,
+    choice=choice,
+    preview=preview,
+    show=show,
+)

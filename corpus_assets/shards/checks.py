@@ -11,6 +11,7 @@ from corpus_assets.shards.expected import expected_record
 from corpus_assets.shards.format import Stream, origin_batches, read_spans
 from corpus_assets.shards.index_checks import (
     held_out_splits_have_rows,
+    holdouts_are_barred,
     indexed_rows,
     membership,
     no_bytes_lost,
@@ -25,6 +26,7 @@ from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE, Row
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.format import read_info
+from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 
 @check()
@@ -182,6 +184,8 @@ CHECKS = [
     records_open_with_bos,
     records_end_in_eos,
     splits_are_disjoint,
+    holdouts_are_barred,
+    tokenizer_is_published,
     flagged_rows_are_left_out,
     rows_balance,
     samples_match_reference,

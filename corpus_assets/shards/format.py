@@ -17,6 +17,7 @@ from corpus_assets.sources.format import ROW_GROUP, SPLITS, SourceFile, origin_c
 
 CORPUS_MANIFEST = "corpus_manifest.json"
 RECORD_AUDIT = "split_record_audit.json"
+PERMUTED = {"batch_order": "feistel"}  # in the manifest; shards without it are read in strides
 IndexPart = tuple[Array, Array, Array, Array]  # start, length, file number and row of consecutive documents
 
 

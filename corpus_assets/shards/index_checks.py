@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import Any
 
@@ -11,10 +12,11 @@ import pyarrow.parquet as pq
 from corpus_assets.core.arrays import Array, positions_in
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
 from corpus_assets.shards.format import documents_path, origin_batches
 from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import SPLITS, TRAIN, RowFinder, Rows
+from corpus_assets.sources.format import SPLITS, TRAIN, RowFinder, Rows, read_rows
 from corpus_assets.sources.selection import input_rows
 
 
@@ -52,8 +54,35 @@ def _document_counts(asset: Asset) -> dict[str, int]:
 
 @check()
 def splits_are_disjoint(job: Job[Any], asset: Asset) -> str:
-    """No text or split key is in two splits, and none that any source holds out is trained on."""
+    """No text or split key is in two splits, and none that one of its sources holds out is trained on."""
     return require_disjoint(*indexed_rows(job, asset))
+
+
+@check()
+def holdouts_are_barred(job: Job[Any], asset: Asset) -> str:
+    """No training row has the text or split key of a source that the recipe holds out whole."""
+    return require_barred(job, lambda: indexed_rows(job, asset))
+
+
+def require_barred(job: Job[Any], indexed: Callable[[], tuple[Rows, list[Array]]]) -> str:
+    """It goes by the holdouts as they are published now, which the asset may know nothing of."""
+    if not job.recipe.holdouts:
+        return "The recipe holds no source out whole."
+    rows, by_split = indexed()
+    training, count = rows.table[by_split[TRAIN]], 0
+    for name in job.recipe.holdouts:
+        if (holdout := job.store.published(name)) is None:
+            raise CheckFailed(f"{name} has not been built, so its rows may be trained on. Build again.")
+        held = read_rows(holdout.folder).table
+        held = held[held["split"] != TRAIN]
+        shared = np.isin(training["text_hash"], held["text_hash"]) | np.isin(training["key_hash"], held["key_hash"])
+        if shared.any():
+            raise CheckFailed(
+                f"{np.count_nonzero(shared):,} training rows are held out in {name}, the first being "
+                f"{rows.place(by_split[TRAIN][shared][0])}. Build again to drop them."
+            )
+        count += len(held)
+    return f"None of the {count:,} rows of {format_list(job.recipe.holdouts)} is trained on."
 
 
 def require_disjoint(rows: Rows, by_split: list[Array]) -> str:

@@ -40,6 +40,10 @@ class TokenShards(Settings):
         None, alias="model_config", description="A transformers config (file, folder or mapping) to fill in."
     )
 
+    @property
+    def obeys_holdouts(self) -> bool:
+        return True
+
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if self.shard_tokens < self.context or (
             self.shard_tokens % self.context and "shard_tokens" in self.model_fields_set

@@ -13,9 +13,9 @@ import numpy as np
 
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array, groups, offsets_of
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.bunches import Member, bunch_up
@@ -61,7 +61,7 @@ def build(job: Job[Source], folder: Path) -> Stats:
     summaries = [summary for file in scanned for _, summary in file]
     files = [_describe(job, file, job.settings.max_bad_rows - len(bad)) for file in scanned]
     if hollow := [file.name for file in files if not file.rows]:
-        job.observer.note(f"No rows in {some(hollow)}.")
+        job.observer.note(f"No rows in {format_list(hollow)}.")
     kinds = {code: label for summary in summaries for code, label in summary.kinds.items()}
     account = Account(Rows(files, table, table[:0], kinds))
     account.drop(np.flatnonzero(verdicts == EMPTY), "empty")
@@ -98,13 +98,13 @@ def row_stats(table: Array) -> Stats:
 
 def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
     if listing.skipped:
-        job.observer.note(f"Not read, as their names are not those of data files: {some(listing.skipped, 5)}.")
+        job.observer.note(f"Not read, as their names are not those of data files: {format_list(listing.skipped, 5)}.")
     files = [file for file in listing.files if file.name in job.outside]  # newer ones wait for the next build
     documents = [file.name for file in files if not job.settings.format and format_of(file.name)[0] == "text"]
     if job.settings.separator and not documents and job.settings.format != "text":
         raise CorpusError(f"`separator` cuts text files, and {job.name} has none. Remove it, or set `format: text`.")
     if 0 < len(documents) < len(files) and not job.settings.separator:
-        job.observer.note(f"Read as one document each: {some(documents)}. Use `exclude` if they are not data.")
+        job.observer.note(f"Read as one document each: {format_list(documents)}. Use `exclude` if they are not data.")
     return files
 
 
@@ -126,8 +126,7 @@ def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Sca
 
     def rows() -> Iterator[ScannedPiece]:
         for number, users in groups(np.array([number for number, _ in bunched.places])):
-            if (entry := cache.get(bunched.bunches[number].key)) is None:
-                raise CorpusError(f"{cache.folder} was emptied during the build. Build again.")
+            entry = cache.require(bunched.bunches[number].key)
             found, messages = np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Scanned).messages
             bounds = offsets_of([summary.rows for summary in summaries[number]]).tolist()
             for user in users.tolist():
@@ -147,14 +146,15 @@ def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
     if named.doubtful:
         guess = SPLITS[next(iter(named.doubtful.values()))]
         raise CorpusError(
-            f"{some(list(named.doubtful))} may be {guess} data, going by the name, but {job.name} has no training file "
-            f"beside it to confirm that. Set `split: {guess}` to hold it out, or `split: train` to train on it. "
-            "`split` applies to all of a source's files, so give it a source of its own if there are others."
+            f"{format_list(list(named.doubtful))} may be {guess} data, going by the name, but {job.name} has "
+            f"no training file beside it to confirm that. Set `split: {guess}` to hold it out, or `split: train` "
+            "to train on it. `split` applies to all of a source's files, so give it a source of its own if there "
+            "are others."
         )
     declared = named.held_out
     for split in sorted(set(declared.values())):
         names = [name for name in declared if declared[name] == split]
-        job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {some(names)}.")
+        job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {format_list(names)}.")
     return declared
 
 
@@ -220,7 +220,7 @@ def preview(_job: Job[Source], asset: Asset) -> dict[str, str]:
 
 
 def unread_summary(unread: dict[str, int], limit: int = 12) -> str:
-    return some([f"{name[:80]} ({count:,} row{'s' * (count != 1)})" for name, count in unread.items()], limit)
+    return format_list([f"{name[:80]} ({count:,} row{'s' * (count != 1)})" for name, count in unread.items()], limit)
 
 
 def advice(_job: Job[Source], asset: Asset) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import product
 
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.markdown import format_list
 from corpus_assets.sources.format import Columns
 from corpus_assets.sources.formats.base import Layout, Wanted, folded
 from corpus_assets.sources.settings import CONVERSATION_ROLES, NAMED_ROLES, Source
@@ -136,4 +136,4 @@ def _refuse_name(layout: Layout, file: str, role: str, wanted: str) -> str:
 def _seen(layout: Layout) -> str:
     header = " (its first row is taken as the header)" * (layout.dialect is not None)
     outer_first = sorted(layout.names, key=lambda name: name.count("."))
-    return f"Its columns are{header}: {some([repr(name[:60]) for name in outer_first], 30)}."
+    return f"Its columns are{header}: {format_list([repr(name[:60]) for name in outer_first], 30)}."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.settings import Recipe
 
 
@@ -32,7 +32,9 @@ def require_expected(recipe: Recipe, manifest: str, hashes: dict[str, str], not_
             problems.append(f"{name} has sha256 {sha256}, not {expected[listed]}")
     problems += [f"{name} is missing, or is not among `files`" for name in sorted(unseen)]
     if problems:
-        raise CorpusError(f"The files do not match {manifest}: {some(problems)}. Fetch them again, or update it.")
+        raise CorpusError(
+            f"The files do not match {manifest}: {format_list(problems)}. Fetch them again, or update it."
+        )
 
 
 def _entries(recipe: Recipe, manifest: str) -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ from corpus_assets.core.errors import CorpusError, InputChanged
 from corpus_assets.core.settings import Recipe
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.listing import Found
-from corpus_assets.sources.remote import REQUEST_BYTES, Version, is_url, open_object, version_of
+from corpus_assets.sources.remote import REQUEST_BYTES, Version, is_pinned, is_url, open_object, version_of
 
 REQUEST_COST = 2_000_000  # waiting for a server, in the bytes of text that could be read meanwhile
 OPENING_COST = 5_000  # of a local file
@@ -46,11 +46,10 @@ class Handle:
 
     def require_unchanged(self) -> None:
         try:
-            unchanged = (
-                version_of(self.path) == Version(self.bytes, self.stamp)
-                if self.remote
-                else stamp(self.path) == self.stamp
-            )
+            if self.remote:
+                unchanged = is_pinned(self.path) or version_of(self.path) == Version(self.bytes, self.stamp)
+            else:
+                unchanged = stamp(self.path) == self.stamp
         except FileNotFoundError:
             unchanged = False
         if not unchanged:
@@ -58,8 +57,13 @@ class Handle:
 
 
 def open_handle(recipe: Recipe, file: Found) -> Handle:
+    if file.version and file.version.transcoded:
+        raise CorpusError(
+            f"{file.name} is stored with `Content-Encoding: gzip`, so its server unpacks it and sends no parts. "
+            "Upload it again without that header, and with a name that ends in .gz if it is compressed."
+        )
     if file.version:
-        return Handle(file.name, file.name, file.version.bytes, file.version.tag)
+        return Handle(file.name, file.version.pinned or file.name, file.version.bytes, file.version.tag)
     path = _path(recipe, file.name)
     return Handle(file.name, path, os.path.getsize(path), stamp(path))
 
@@ -67,6 +71,9 @@ def open_handle(recipe: Recipe, file: Found) -> Handle:
 def identities(job: Job[Any], files: list[Found]) -> dict[str, str]:
     """Name to a value that changes with the content: a local file's sha256, or a hash of an object's version."""
     local = [file.name for file in files if not file.version]
+    for file in files:
+        if file.version and file.version.pinned:  # for the assets that read it later, and list nothing themselves
+            job.digests.remember(f"{file.name} {file.version.tag} is at", file.version.pinned)
     try:
         hashes = dict(zip(local, job.digests.of_all([_path(job.recipe, name) for name in local]), strict=True))
     except FileNotFoundError as error:
@@ -117,21 +124,21 @@ def _object_handle(job: Job[Any], url: str, sha256: str) -> Handle:
     """The version last seen with this hash, which saves a request; reading finds out if it is gone."""
     if known := job.digests.recall(f"{url} with {sha256}"):
         size, _, tag = known.partition(":")
-        return Handle(url, url, int(size), tag)
+        return Handle(url, job.digests.recall(f"{url} {tag} is at") or url, int(size), tag)
     if version := version_of(url):
         return Handle(url, url, version.bytes, version.tag)
     raise InputChanged(f"{url} has been removed since it was scanned. Build again.")
 
 
 def _hash_objects(job: Job[Any], handles: list[Handle]) -> list[str]:
-    keys = {handle: f"{handle.path} at {handle.bytes}:{handle.stamp}" for handle in handles}
+    keys = {handle: f"{handle.name} at {handle.bytes}:{handle.stamp}" for handle in handles}
     if unknown := [handle for handle, key in keys.items() if not job.digests.recall(key)]:
         costs = [handle.bytes + REQUEST_COST for handle in unknown]
         for number, sha256 in job.workers.each(_download_hash, unknown, label="hashing", costs=costs):
             job.digests.remember(keys[unknown[number]], sha256)  # at once, so that a later failure does not lose it
     hashes = [job.digests.recall(keys[handle]) or "" for handle in handles]
     for handle, sha256 in zip(handles, hashes, strict=True):
-        job.digests.remember(f"{handle.path} with {sha256}", f"{handle.bytes}:{handle.stamp}")
+        job.digests.remember(f"{handle.name} with {sha256}", f"{handle.bytes}:{handle.stamp}")
     return hashes
 
 

@@ -19,6 +19,7 @@ from corpus_assets.core.arrays import (
     strings_from,
     to_arrow,
 )
+from corpus_assets.sources.unicode14 import nfkc_casefold
 
 _SPACE = 32
 _STRETCH = 256
@@ -108,7 +109,7 @@ def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
 
 
 def _folded(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold()
+    text = nfkc_casefold(text)
     for space in "\x85\u1680\u2028\u2029":  # the only whitespace outside ASCII that NFKC leaves
         text = text.replace(space, " ")
     return text

@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.lock import INDEX, LOCK_SUFFIX
+from corpus_assets.core.manifest import MANIFEST, read_manifest
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.formats import KNOWN_ENDINGS, format_of
 from corpus_assets.sources.remote import Version, is_url, list_objects
@@ -67,7 +69,7 @@ def is_about_the_data(name: str) -> bool:
 def _nothing_found(recipe: Recipe, pattern: str, skipped: list[str]) -> str:
     if skipped:
         return (
-            f"`files: {pattern}` matches no data file, only {some(skipped)}. Names of data files end in one of "
+            f"`files: {pattern}` matches no data file, only {format_list(skipped)}. Names of data files end in one of "
             f"{KNOWN_ENDINGS}. For other names, set `format`."
         )
     if is_url(pattern):
@@ -139,18 +141,26 @@ def _local(recipe: Recipe, pattern: str) -> Iterator[Found]:
         magic = os.path.join("", *spelled.parts[len(root.parts) :])
         rests = glob.glob(magic, root_dir=recipe.resolve(str(root)), recursive=True)
     prefix = os.path.join(root, "") if root.parts else ""
-    for below_root in _Walk(recipe.resolve(str(root)), recipe.output).files(rests):
+    for below_root in _Walk(recipe.resolve(str(root)), _our_folders(recipe)).files(rests):
         if re.search("[\ud800-\udfff]", below_root):
             raise CorpusError(f"The name {prefix + below_root!a} is not UTF-8, so it cannot be recorded. Rename it.")
         yield Found(prefix + below_root, below_root)
 
 
-class _Walk:
-    """Files below a root, outside the output folder. It works on strings: `pathlib` would take most of the time."""
+def _our_folders(recipe: Recipe) -> list[Path]:
+    """An output that holds the recipe holds the user's data too, so there only the assets are ours."""
+    if not recipe.path.is_relative_to(recipe.output):
+        return [recipe.output, recipe.cache]
+    published = [manifest.parent for manifest in recipe.output.glob(f"*/{MANIFEST}") if read_manifest(manifest.parent)]
+    return [*published, recipe.cache]
 
-    def __init__(self, root: Path, output: Path) -> None:
+
+class _Walk:
+    """Files below a root, outside our own folders and any lock. It works on strings, as `pathlib` is slow."""
+
+    def __init__(self, root: Path, ours: list[Path]) -> None:
         self._root = os.path.join(root, "")
-        self._output = os.path.join(os.path.realpath(output), "")
+        self._ours = tuple(os.path.join(os.path.realpath(folder), "") for folder in ours)
         self._real_folders: dict[str, str] = {}
 
     def files(self, names: list[str]) -> dict[str, None]:
@@ -164,7 +174,8 @@ class _Walk:
             self._real_folders[folder] = os.path.realpath(folder)
         real = os.path.realpath(path) if os.path.islink(path) else os.path.join(self._real_folders[folder], own)
         real = os.path.join(real, "")
-        if real.startswith(self._output) or any(outer.startswith(real) for outer in above):  # a link back up
+        leads_back_up = any(outer.startswith(real) for outer in above)
+        if real.startswith(self._ours) or leads_back_up or _is_in_lock(real):
             return
         if not os.path.isdir(path):
             if os.path.isfile(path) or not os.path.exists(path):  # not a pipe; a broken link is reported later
@@ -178,3 +189,8 @@ class _Walk:
                 yield prefix + entry.name
             else:
                 yield from self._below(prefix + entry.name, (*above, real))
+
+
+def _is_in_lock(path: str) -> bool:
+    before, found, _ = path.rpartition(f"{LOCK_SUFFIX}/")
+    return bool(found) and os.path.isfile(before + found + INDEX)

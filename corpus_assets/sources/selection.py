@@ -50,25 +50,27 @@ def _joined(parts: Sequence[Rows], table: Array) -> Rows:
     )
 
 
-def drop_duplicates_and_leaks(account: Account) -> None:
-    """Of equal rows a test copy stays, else a validation copy, else the first."""
+def drop_duplicates_and_leaks(job: Job[Any], account: Account) -> None:
+    """Of equal rows a test copy stays, else a validation copy, else the first. The recipe's holdouts bar rows too."""
     rows = account.rows
     duplicates, originals = _duplicates(rows.table)
     account.drop(duplicates, "duplicate", rows.table[originals])
-    drop_leaks(account)
+    drop_leaks(account, rows)
+    if holdouts := [name for name in job.input_hashes if name not in job.settings.inputs]:
+        drop_leaks(account, input_rows(job, holdouts)[0])
 
 
-def drop_leaks(account: Account) -> None:
-    """Drop each row whose text or key is held out further: in test for validation, in either for training."""
+def drop_leaks(account: Account, holder: Rows) -> None:
+    """Drop each row whose text or key `holder` holds out further: in test for validation, in either for training."""
     table = account.rows.table
-    held_out = np.concatenate([table[table["split"] != TRAIN], account.rows.withheld])
+    held_out = np.concatenate([holder.table[holder.table["split"] != TRAIN], holder.withheld])
     for split, barred in ((TRAIN, held_out), (VALIDATION, held_out[held_out["split"] == TEST])):
         step = max(LOOKUP_ROWS, len(barred))  # each lookup also indexes all the barred rows
         for field, start in product(("key_hash", "text_hash"), range(0, len(table), step)):
             part = table[start : start + step]
             found = positions_in(barred[field], part[field])
             leaks = np.flatnonzero((found >= 0) & (part["split"] == split))
-            account.drop(start + leaks, "leak", barred[found[leaks]])
+            account.drop(start + leaks, "leak", barred[found[leaks]], holder)
 
 
 def require_training_rows(account: Account, names: Sequence[str]) -> None:

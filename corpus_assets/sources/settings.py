@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import codecs
+import glob
 import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
@@ -8,6 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from corpus_assets.core.settings import Count, OneOrMore, Refers, Settings, Share
+from corpus_assets.sources.spellings import SPLIT_NAME
 
 ROW_KINDS = ("source", "near_dedup", "decontaminate")
 Sources = Annotated[OneOrMore, Refers(*ROW_KINDS)]
@@ -51,6 +53,16 @@ def _delimiter(value: str) -> str:
 def _separator(value: str) -> str:
     """YAML leaves an escape as it is, outside double quotes."""
     return value.replace("\\n", "\n").replace("\\f", "\f").replace("\r\n", "\n")
+
+
+def _names_a_split(pattern: str) -> bool:
+    """Going by the names that can hold a file out: those from the last folder before any wildcard on."""
+    parts = pattern.partition("://")[2].split("/")[1:] if "://" in pattern else pattern.split("/")
+    parts = [part.lower() for part in parts if part] or [""]
+    wild = [position for position, part in enumerate(parts) if glob.has_magic(part)]
+    root_end = wild[0] if wild else len(parts) - ("." in parts[-1])
+    names = (re.sub(r"[*?]+|\[.*?\]", "0", part).split(".")[0] for part in parts[max(0, root_end - 1) :])
+    return any(map(SPLIT_NAME.fullmatch, names))
 
 
 class Source(Settings):
@@ -99,6 +111,10 @@ class Source(Settings):
     max_bad_rows: Count = Field(0, description="How many unreadable rows to drop and list before failing.")
     allow_special_tokens: bool = Field(False, description="Encode special tokens' spellings as those tokens.")
     manifest: str | None = Field(None, description="A `sha256sum` listing that the files must match.")
+
+    @property
+    def is_holdout(self) -> bool:
+        return self.split != "train" if self.split else all(map(_names_a_split, self.files))
 
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         for field in CONVERSATION_ROLES:

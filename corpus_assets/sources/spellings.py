@@ -5,6 +5,8 @@ Column names are compared in lower case. The keys of messages, parts and calls a
 
 from __future__ import annotations
 
+import re
+
 # Each flag, with the value that means "do not train on this".
 LOSS_FLAGS = {
     "weight": False,
@@ -111,6 +113,7 @@ SPLIT_WORDS = {
 }
 # The few of those that hold a file out when they are its whole name. `testing.md` is a page about testing.
 SPLIT_NAMES = ("test", "validation", "valid", "val", "dev", "eval")
+SPLIT_NAME = re.compile(rf"({'|'.join(SPLIT_NAMES)})([-_]?\d+|(_\w+)?[-_]?\d+-of-\d+(-[0-9a-f]+)?)?")
 
 # What `init` may propose. A build never goes by these.
 GUESSED_PROMPTS = (*COLUMNS["prompt"], "problem", "query", "input", "inputs")

@@ -11,11 +11,10 @@ from functools import lru_cache
 from corpus_assets.sources.format import SPLITS, TRAIN
 from corpus_assets.sources.formats import format_of
 from corpus_assets.sources.listing import Found
-from corpus_assets.sources.spellings import SPLIT_NAMES, SPLIT_WORDS, meanings
+from corpus_assets.sources.spellings import SPLIT_NAME, SPLIT_NAMES, SPLIT_WORDS, meanings
 
 _SPLIT_OF = {word: SPLITS.index(split) for word, split in meanings(SPLIT_WORDS).items()}
 _WORD = re.compile(r"[^\W\d_]+")
-_WHOLE_NAME = re.compile(rf"({'|'.join(SPLIT_NAMES)})([-_]?\d+|(_\w+)?[-_]?\d+-of-\d+(-[0-9a-f]+)?)?")
 
 
 @dataclass
@@ -51,7 +50,7 @@ def splits_by_name(files: Sequence[Found], *, separated: bool = False) -> NamedS
             if not any(splits):
                 in_training |= bool(splits)
                 continue
-            if whole := _WHOLE_NAME.fullmatch(name.lower().split(".")[0]):
+            if whole := SPLIT_NAME.fullmatch(name.lower().split(".")[0]):
                 found.held_out[file.name] = _SPLIT_OF[whole[1]]
                 break
             if TRAIN not in splits and _stands_beside(name, training[folder], page=_is_markdown(file.name)):

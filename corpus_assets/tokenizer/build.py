@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,10 @@ from typing import Any
 import msgspec
 from tokenizers import Tokenizer as Backend
 
-from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.lock import Choice
 from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.sources.format import ROWS
 from corpus_assets.tokenizer.auto import FRAMED_TEXT
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
 from corpus_assets.tokenizer.locating import local_files
@@ -25,9 +23,7 @@ from corpus_assets.tokenizer.reference import load_reference
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import BOS, CHATML_TOKENS, EOS, PAD, Tokenizer
 from corpus_assets.tokenizer.support import Unsupported, plan_for
-
-VOCABULARY_SETTINGS = ("train_on", "vocab_size", "sample_bytes", "special_tokens")
-_SAMPLE_KEYS = ("sample_rows_by_file", "sample_utf8_bytes_by_file", "sample_inputs", "sample_seed")
+from corpus_assets.tokenizer.vocabulary import excludes_held_out_rows, sample_in, vocabulary_for
 
 
 def outside(job: Job[Tokenizer]) -> dict[str, str]:
@@ -47,7 +43,7 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
     if settings.pretrained:
         found, sample = load_pretrained(job), {"sample_rows_by_file": {}, "sample_utf8_bytes_by_file": {}}
     else:
-        tokenizer_json, sample = _kept_vocabulary(job) or _train(job)
+        tokenizer_json, sample = vocabulary_for(job)
         named = {"pad_token": PAD, "bos_token": BOS, "eos_token": EOS}
         extra = [token for token in settings.all_special_tokens if token not in named.values()]
         found = Loaded(tokenizer_json, named, extra, None, settings.context, None, {})
@@ -80,53 +76,6 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
     }
 
 
-def _kept_vocabulary(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]] | None:
-    """Checkpoints depend on a vocabulary, so a new template or a damaged folder must not retrain it."""
-    wanted, published = job.settings.as_json(), job.store.published(job.name)
-    for asset in [] if job.retrain else [*([published] if published else []), *job.store.kept_versions(job.name)]:
-        settings = asset.manifest.fingerprint.settings
-        if all(settings.get(key) == wanted[key] for key in VOCABULARY_SETTINGS) and not damage(job, asset):
-            audit = read_json(asset.folder / AUDIT)
-            job.observer.note("The vocabulary that was trained earlier is kept. `build --retrain` trains a new one.")
-            if asset.manifest.fingerprint.version == 1 and _would_sample_alike(job, audit):
-                audit["sample_inputs"] = _row_hashes(job)
-            return (asset.folder / TOKENIZER_JSON).read_bytes(), {key: audit[key] for key in _SAMPLE_KEYS}
-    return None
-
-
-def _row_hashes(job: Job[Tokenizer]) -> dict[str, str]:
-    return {name: job.input(name).manifest.files[ROWS].sha256 for name in job.input_hashes}
-
-
-def _would_sample_alike(job: Job[Tokenizer], audit: dict[str, Any]) -> bool:
-    """Release 0.1.0 recorded the hashes of whole sources, which an upgrade changes even where no row does."""
-    from corpus_assets.tokenizer.sample import draw_sample, training_rows
-
-    with suppress(CorpusError), job.store.staging() as scratch:
-        sample = draw_sample(job, training_rows(job), scratch)
-        return (sample.rows_by_file, sample.bytes_by_file) == (audit[_SAMPLE_KEYS[0]], audit[_SAMPLE_KEYS[1]])
-    return False
-
-
-def _train(job: Job[Tokenizer]) -> tuple[bytes, dict[str, Any]]:
-    from corpus_assets.tokenizer.sample import draw_sample, training_rows
-    from corpus_assets.tokenizer.training import Training, train
-
-    account = training_rows(job)
-    with job.store.staging() as scratch:
-        sample = draw_sample(job, account, scratch)
-        size = sum(sample.bytes_by_file.values())
-        task = Training(sample.paths, job.settings.vocab_size, job.settings.all_special_tokens)
-        [(tokenizer_json, trainer)] = job.workers.map(train, [task], label="training", costs=[size * 2])
-    job.work[f"bytes_trained_by_{trainer}"] += size
-    return tokenizer_json, {
-        "sample_rows_by_file": sample.rows_by_file,
-        "sample_utf8_bytes_by_file": sample.bytes_by_file,
-        "sample_inputs": _row_hashes(job),
-        "sample_seed": job.seed,
-    }
-
-
 def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sample: dict[str, Any]) -> dict[str, Any]:
     backend, config = load_reference(tokenizer_json, False), msgspec.json.decode(tokenizer_json)
     specials = {
@@ -149,7 +98,7 @@ def _audit(job: Job[Tokenizer], tokenizer_json: bytes, named: dict[str, str], sa
         "named_token_ids": {key: number for key, number in ids.items() if has_unknown or key != "unk_token"},
         "added_bos_id": _added_bos_id(backend, ids.get("bos_token")),
         "no_unknown_token": not has_unknown,
-        "training_split_only": trained,
+        "training_split_only": trained and excludes_held_out_rows(job, sample),
         "round_trip_cases_passed": len(CASES) - len(failed_round_trips(backend, CASES)),
         "tokenizer_sha256": hashlib.sha256(tokenizer_json).hexdigest(),
         **sample,
@@ -166,10 +115,40 @@ def _added_bos_id(backend: Backend, named_bos: int | None) -> int | None:
     return leading[0] if leading[:1] == [named_bos] or (named_bos is None and len(leading) == 1) else None
 
 
+def choice(job: Job[Tokenizer], asset: Asset) -> Choice | None:
+    if job.settings.pretrained:
+        return Choice({"commit": commit}) if (commit := asset.manifest.stats.get("commit")) else None
+    value = {"sha256": asset.manifest.files[TOKENIZER_JSON].sha256} | sample_in(read_json(asset.folder / AUDIT))
+    return Choice(value, asset.folder / TOKENIZER_JSON)
+
+
+def outdated(job: Job[Tokenizer], asset: Asset) -> list[str]:
+    """The vocabulary stays, but its audit must not claim what is no longer known."""
+    audit = read_json(asset.folder / AUDIT)
+    if job.settings.pretrained or audit["training_split_only"] == excludes_held_out_rows(job, sample_in(audit)):
+        return []
+    return ["other rows are held out, which its audit must say"]
+
+
 def caution(job: Job[Tokenizer], asset: Asset) -> Iterator[str]:
     before, after = asset.manifest.fingerprint.settings, job.settings.as_json()
-    if any(before.get(key) != after.get(key) for key in (*VOCABULARY_SETTINGS, "pretrained", "revision")):
+    locked = job.lock.value(job.name)
+    if locked:
+        sha256 = asset.manifest.files[TOKENIZER_JSON].sha256
+        changes = locked.get("sha256", sha256) != sha256 or locked.get("commit") != asset.manifest.stats.get("commit")
+    else:
+        changes = any(before.get(key) != after.get(key) for key in job.settings.locked_fields)
+    if changes:
         yield f"ids will change; the present tokenizer stays in {job.store.kept / job.name}"
 
 
-STAGE = Stage(version=2, build=build, outside=outside, head_start=begin_loading, frozen=True, caution=caution)
+STAGE = Stage(
+    version=2,
+    build=build,
+    outside=outside,
+    head_start=begin_loading,
+    frozen=True,
+    choice=choice,
+    outdated=outdated,
+    caution=caution,
+)

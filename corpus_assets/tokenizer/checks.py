@@ -4,14 +4,15 @@ from contextlib import suppress
 
 import numpy as np
 
-from corpus_assets.core.checks import damage, some
+from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CheckFailed, InputChanged
 from corpus_assets.core.manifest import Asset, read_json
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
 from corpus_assets.sources.format import ROWS, TRAIN
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import input_rows, spot_sample
-from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON
+from corpus_assets.tokenizer.format import AUDIT, CONFIG, TOKENIZER_JSON
 from corpus_assets.tokenizer.reference import load_reference
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import Tokenizer
@@ -43,6 +44,23 @@ def _held_out_cases(job: Job[Tokenizer]) -> dict[str, str]:
                 text[:HELD_OUT_CHARS]: rows.place(position) for text, position in zip(texts, positions, strict=True)
             }
     return {}
+
+
+@check()
+def audit_matches_tokenizer(_job: Job[Tokenizer], asset: Asset) -> str:
+    """The hash, the size and the special ids that other assets take from the audit are those of tokenizer.json."""
+    audit = read_json(asset.folder / AUDIT)
+    backend = load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False)
+    if audit["tokenizer_sha256"] != asset.manifest.files[TOKENIZER_JSON].sha256:
+        raise CheckFailed("The audit is of another tokenizer.json.")
+    size = audit["vocab_size"]
+    if backend.id_to_token(size - 1) is None or backend.id_to_token(size) is not None:
+        raise CheckFailed(f"The audit has {size:,} entries, but the vocabulary does not end there.")
+    tokens = read_json(asset.folder / CONFIG)
+    for key, number in audit["named_token_ids"].items():
+        if backend.id_to_token(number) != tokens[key]:
+            raise CheckFailed(f"The audit's {key} is the id {number}, which is not {tokens[key]!r}.")
+    return f"{size:,} entries and {len(audit['named_token_ids'])} named tokens."
 
 
 @check()
@@ -82,23 +100,29 @@ def vocabulary_is_full(job: Job[Tokenizer], asset: Asset) -> str:
 
 @check(blocking=False, live=True)
 def sample_is_current(job: Job[Tokenizer], asset: Asset) -> str:
-    """A trained tokenizer's sources and seed are still those that its sample was drawn from."""
+    """A trained tokenizer's sources, splits and seed are still those that its sample was drawn from."""
     if job.settings.pretrained:
         return "Not trained here."
     audit = read_json(asset.folder / AUDIT)
+    if not audit["training_split_only"]:
+        raise CheckFailed(
+            "The sample is outdated, and may hold rows that are held out now. The tokenizer is kept, as checkpoints "
+            "depend on it; `corpus-assets build --retrain` trains a new one without them."
+        )
     # Release 0.1.0 recorded the hash of the whole source, and later ones that of its rows.
     changed = [
         name
-        for name, sha256 in audit["sample_inputs"].items()
-        if (now := job.store.published(name)) and sha256 not in (now.manifest.files[ROWS].sha256, now.manifest.sha256)
+        for name in job.settings.inputs
+        if (now := job.store.published(name))
+        and not {now.manifest.files[ROWS].sha256, now.manifest.sha256} & set(audit["sample_inputs"].values())
     ]
     changed += ["the seed"] * (audit["sample_seed"] != job.recipe.seed)
     if changed:
         raise CheckFailed(
-            f"The sample is outdated: {some(changed)} changed since training. The tokenizer is kept, as checkpoints "
-            "depend on it; `corpus-assets build --retrain` trains a new one."
+            f"The sample is outdated: {format_list(changed)} changed since training. The tokenizer is kept, as "
+            "checkpoints depend on it; `corpus-assets build --retrain` trains a new one."
         )
     return "Trained on the sources as they are now."
 
 
-CHECKS = [round_trips, ids_match_transformers, vocabulary_is_full, sample_is_current]
+CHECKS = [round_trips, audit_matches_tokenizer, ids_match_transformers, vocabulary_is_full, sample_is_current]

@@ -88,6 +88,8 @@ def _matching(folder: Path, *patterns: str) -> list[Path]:
 
 def _first_commit(job: Job[Tokenizer]) -> str | None:
     """A new template or a damaged folder must not take up what has been pushed to the hub since."""
+    if not job.retrain and (locked := job.lock.value(job.name)):
+        return locked["commit"]
     wanted = job.settings.as_json()
     for asset in [] if job.retrain else job.store.kept_versions(job.name):
         if all(asset.manifest.fingerprint.settings.get(key) == wanted.get(key) for key in ("pretrained", "revision")):

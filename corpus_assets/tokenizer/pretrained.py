@@ -11,9 +11,9 @@ from tokenizers import AddedToken
 from tokenizers import Tokenizer as Backend
 from tokenizers.models import Unigram
 
-from corpus_assets.core.checks import some
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
+from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job
 from corpus_assets.tokenizer.auto import FRAMED_TEXT, AutoLoaded, Origin, load_with_transformers
 from corpus_assets.tokenizer.format import CONFIG, TEMPLATE
@@ -130,7 +130,8 @@ def _with_design(job: Job[Tokenizer], auto: AutoLoaded, origin: Origin | None) -
         added[-1:] = [job.settings.eos_token]
     job.observer.note(
         f"A tiktoken file has no split pattern and no special tokens. {job.settings.pretrained} gets the pattern of "
-        f"{design.name}, and {some(added + job.settings.special_tokens)} as its next ids; `special_tokens` sets others."
+        f"{design.name}, and {format_list(added + job.settings.special_tokens)} as its next ids; "
+        "`special_tokens` sets others."
     )
     return replace(auto, tokenizer_json=completed(tokenizer_json, [], added))
 
@@ -212,7 +213,8 @@ def _eos_token(job: Job[Tokenizer], backend: Backend, named: dict[str, str]) -> 
         specials = [added.content for added in backend.get_added_tokens_decoder().values() if added.special]
         problem = f"has no token {token!r}" if token else "names no EOS token"
         raise CorpusError(
-            f"{name} {problem}. Set `eos_token` to one of: {some(specials, 12)}; or to one that `special_tokens` adds."
+            f"{name} {problem}. Set `eos_token` to one of: {format_list(specials, 12)}; "
+            "or to one that `special_tokens` adds."
         )
     return token
 

@@ -41,7 +41,7 @@ def training_rows(job: Job[Tokenizer]) -> Account:
     names = job.settings.train_on or []
     account = Account(input_rows(job, names)[0])
     account.drop_undesirable()
-    drop_duplicates_and_leaks(account)
+    drop_duplicates_and_leaks(job, account)
     require_training_rows(account, names)
     return account
 

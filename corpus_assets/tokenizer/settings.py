@@ -44,6 +44,16 @@ class Tokenizer(Settings):
     def starts_early(self) -> bool:
         return bool(self.pretrained)
 
+    @property
+    def locked_fields(self) -> tuple[str, ...]:
+        if self.pretrained:
+            return "pretrained", "revision"
+        return "train_on", "vocab_size", "sample_bytes", "special_tokens"
+
+    @property
+    def obeys_holdouts(self) -> bool:
+        return bool(self.train_on)
+
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if bool(self.train_on) == bool(self.pretrained):
             yield "kind", "a tokenizer needs either `train_on` (sources) or `pretrained` (a hub id or path)"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import threading
 from datetime import datetime
 from functools import cached_property
 from importlib.resources import files
@@ -12,12 +13,13 @@ from jinja2 import TemplateError, TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
 
 PINNED_DATE = datetime(2025, 1, 1)  # what a template that prints today's date prints
+MAX_STEPS = 5_000_000
 _CLOSING_EOS = (
     "{%- if not add_generation_prompt and messages[-1]['role'] == 'assistant' -%}{{- eos_token -}}{%- endif -%}\n"
 )
@@ -65,6 +67,22 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         return self._verdicts[key]
 
 
+class _Budget(threading.local):
+    """The sandbox limits one `range`, but not ranges inside one another."""
+
+    left = 0
+
+    def range(self, *arguments: int) -> range:
+        steps = safe_range(*arguments)
+        self.left -= len(steps) + 1
+        if self.left < 0:
+            raise CorpusError(
+                f"The chat template loops more than {MAX_STEPS:,} times for one conversation, which is the limit. "
+                "Mend its uses of `range`."
+            )
+        return steps
+
+
 def _refuse(message: str) -> NoReturn:
     raise TemplateError(message)
 
@@ -81,6 +99,8 @@ class ChatTemplate:
         self._dates: dict[str, str] = {}
         jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
         jinja.filters["tojson"] = _to_json
+        self._budget = _Budget()
+        jinja.globals["range"] = self._budget.range
         jinja.globals.update(named_tokens, raise_exception=_refuse, strftime_now=self._date, documents=None)
         try:
             self._template = jinja.from_string(source)
@@ -135,10 +155,13 @@ class ChatTemplate:
         return True
 
     def _render(self, messages: list[Message], tools: object, prompt: bool, tags: tuple[str, str]) -> str:
+        self._budget.left = MAX_STEPS
         try:
             return self._template.render(
                 {"messages": messages, "tools": tools, "add_generation_prompt": prompt, _OPEN: tags[0], _CLOSE: tags[1]}
             )
+        except CorpusError:
+            raise
         except Exception as error:  # a template can raise anything that Python can
             raise BadRow(f"the chat template says: {str(error).rstrip('.') or type(error).__name__}") from error
 

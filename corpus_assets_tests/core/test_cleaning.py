@@ -10,7 +10,7 @@ from corpus_assets_tests.project import documents, shard_project
 def clean(project, *names):
     with project.engine() as engine:
         cleaning = plan_cleaning(engine.recipe, names)
-        remove(engine.store, cleaning.removed)
+        remove(cleaning.removed)
     return [item.name for item in cleaning.removed], [item.name for item in cleaning.kept]
 
 
@@ -72,7 +72,7 @@ def test_a_published_asset_goes_once_it_has_left_the_recipe_and_is_named(project
     removed, kept = clean(project)
     assert (removed, kept[:2]) == ([".cache/tokens"], ["bpe", "shards"])
     assert "corpus-assets clean" in project.cli("clean").stdout
-    assert clean(project, "bpe") == ([kept[0], kept[2]], ["shards"])
+    assert clean(project, "bpe") == ([kept[0], kept[2]], ["shards", kept[3]])
     assert not (project.output / "bpe").exists()
     assert (project.output / "shards/train-00000.bin").exists()
 

@@ -16,7 +16,7 @@ def conversations(project, split="train"):
 
 
 def config_lines(project, name):
-    return config_text(project.engine().as_published(name)[1])
+    return config_text(*project.engine().as_published(name))
 
 
 def flat(lists):

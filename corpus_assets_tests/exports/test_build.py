@@ -46,7 +46,9 @@ def test_config_lines_name_files_that_exist(built):
         assert (start / flags["--tokenizer-model"] / "tokenizer.json").exists()
 
     nanotron = yaml.safe_load(config_lines(built, "nanotron"))
-    assert nanotron["data_stages"][0]["data"]["dataset"]["dataset_folder"] == [str(built.output / "nanotron/train")]
+    assert nanotron["data_stages"][0]["data"]["dataset"]["dataset_folder"] == [
+        str(built.output / ".versions/nanotron" / built.json("nanotron/asset.json")["sha256"][:12] / "train")
+    ]
     assert (built.root / nanotron["tokenizer"]["tokenizer_name_or_path"] / "tokenizer_config.json").exists()
 
 
@@ -67,7 +69,7 @@ def test_the_tokenizer_that_nanotron_loads(copy, tmp_path):
 
     moved = shutil.move(copy.output, tmp_path / "elsewhere")
     copy.write("recipe.yaml", f"{copy.path.read_text()}output: {moved}\n")
-    assert name(moved) == "./bpe"
+    assert name(moved).startswith("./.versions/bpe/")
     assert "start it in the output folder" in config_lines(copy, "nanotron")
     copy.edit("nanotron", tokenizer_name="team/bpe")
     assert name(moved) == "team/bpe"

@@ -43,7 +43,10 @@ def test_nanotron(case):
     assert np.fromfile(folder / f"{split}.ds", f"<u{width}").tolist() == flat(records)
     assert np.fromfile(folder / f"{split}.ds.index", "<u8").tolist() == list(accumulate(map(len, records)))
     count = len(flat(records))
-    assert (folder / f"{split}.ds.metadata").read_text() == f"./build/bpe|{width}\n{count}\n{token_count_text(count)}"
+    [version] = (folder.parents[1] / ".versions/bpe").glob("*/")
+    assert (
+        folder / f"{split}.ds.metadata"
+    ).read_text() == f"./build/.versions/bpe/{version.name}|{width}\n{count}\n{token_count_text(count)}"
 
 
 def test_token_counts_have_three_digits():

@@ -18,7 +18,7 @@ import psutil
 from corpus_assets.cli import app, terminal
 from corpus_assets.core import engine, workers
 
-FILE_EVENTS = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree"}
+FILE_EVENTS = {"open", "os.link", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree"}
 
 
 def fill_disk():

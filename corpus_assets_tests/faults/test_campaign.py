@@ -57,6 +57,7 @@ QUICK = [
     ("merged", "changed", 1),
     ("web", "removed", 1),
     ("bank", "kill", 1),
+    ("bpe", "kill", 1),
 ]
 
 
@@ -96,10 +97,12 @@ def sabotage():
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
 
         def build(project, asset, workers, fault=None, point=None):
-            project.write("faulty.yaml", project.path.read_text().replace("workers: 1", f"workers: {workers}"))
-            request = {"recipe": str(project.root / "faulty.yaml"), "asset": asset, "victim": ASSETS[asset][1]}
+            recipe = project.path.read_text()
+            project.path.write_text(recipe.replace("workers: 1", f"workers: {workers}"))
+            request = {"recipe": str(project.path), "asset": asset, "victim": ASSETS[asset][1]}
             print(json.dumps(request | {"fault": fault, "point": point}), file=server.stdin, flush=True)
             assert select.select([server.stdout], [], [], 240)[0], "the build, or one of its workers, did not end"
+            project.path.write_text(recipe)
             return json.loads(server.stdout.readline())
 
         yield build
@@ -140,6 +143,7 @@ def test_a_fault(before, sabotage, undisturbed, tmp_path, asset, fault, workers)
     victim = project.root / ASSETS[asset][1]
     original, old = victim.read_bytes(), project.json(f"{asset}/asset.json")["sha256"]
     old_rows = samples.rows_by_text(project.output / "bank")
+    checkpoint = project.write(f"build/{asset}/checkpoint/weights", "mine")
     point = random.Random(f"{asset} {fault} {workers}").randint(1, points)
 
     result = sabotage(project, asset, workers, fault, point)
@@ -155,7 +159,11 @@ def test_a_fault(before, sabotage, undisturbed, tmp_path, asset, fault, workers)
         victim.write_bytes(original)
         project.build(asset)
     published = project.verify(asset)
-    assert published.status == "passed", published.error
+    # The tokenizer was retrained just before, so the old tokens are whole but no longer fit it.
+    failed = {name for name, result in published.checks.items() if result.blocking and not result.passed}
+    assert published.status == "passed" or (failed, published.sha256) == ({"tokenizer_is_published"}, old), (
+        published.error
+    )
     if fault in ("changed", "removed"):
         victim.write_bytes(original)
     rebuilt, sha256 = project.build(asset)[asset], expected.json(f"{asset}/asset.json")["sha256"]
@@ -169,3 +177,10 @@ def test_a_fault(before, sabotage, undisturbed, tmp_path, asset, fault, workers)
         assert rebuilt.sha256 == sha256
         assert fault in ("changed", "removed") or published.sha256 in (old, sha256)
     assert not list((project.output / ".staging").glob("*"))
+    assert checkpoint.read_text() == "mine"
+    assert "kept_versions_are_whole" not in project.failed_checks(asset)
+    assert {old[:12], rebuilt.sha256[:12]} <= set(os.listdir(project.output / ".versions" / asset))
+    locks = (
+        {path.name: path.read_bytes() for path in each.root.glob("recipe.lock/[!.]*")} for each in (expected, project)
+    )
+    assert next(locks).items() <= next(locks).items()

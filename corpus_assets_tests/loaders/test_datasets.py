@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from corpus_assets.loaders import DocumentPackDataset, LoaderError, SFTPackedDataset, TokenShardDataset, cu_seqlens
-from corpus_assets.loaders.order import shuffled
+from corpus_assets.loaders.order import permuted, shuffled
 from corpus_assets_tests.packs.made_elsewhere import random_pieces, read_pieces, set_value, write_pack
 
 KINDS = ["shards", "pack", "sft"]
@@ -51,14 +51,15 @@ def test_records_batches_and_positions(built, kind, split):
     last, mask = dataset.sequence(len(ids) - 1)
     assert (last.dtype, mask.dtype) == (np.int64, bool)
     assert (last.tolist(), mask.tolist()) == (ids[-1].tolist(), (labels[-1] != -100).tolist())
-    assert dataset[-1]["labels"].tolist() == labels[-1].tolist()
+    assert dataset[-1]["labels"].tolist() == np.where(positions == 0, -100, labels)[-1].tolist()
+    assert dataset[-1]["position_ids"].tolist() == positions[-1].tolist()
     assert dataset.boundaries(1).tolist() == [*np.flatnonzero(positions[1] == 0), 64]
     with pytest.raises(IndexError, match=f"there is no {len(ids)}"):
         dataset[len(ids)]
 
     size = len(ids) + 3
     step = {"batch_size": size, "rank": 1, "world_size": 2, "device": "cpu"}
-    order = shuffled(range(3 * size, 4 * size), len(ids), 7)
+    order = (permuted if kind == "shards" else shuffled)(range(3 * size, 4 * size), len(ids), 7)
     batch = dataset.training_batch(micro_step=1, seed=7, **step)
     assert {str(tensor.dtype) for tensor in batch} == {"torch.int64"}
     assert [tensor.tolist() for tensor in batch] == [ids[order].tolist(), labels[order].tolist()]
@@ -114,6 +115,10 @@ def test_open_loaders_and_forked_workers_keep_their_version(built, copy):
         assert dataset.evaluation_batch(batch_index=0, batch_size=len(ids), position_ids=True)[2].tolist() == (
             positions.tolist()
         )
+    assert [pickle.loads(each)[0]["labels"].tolist() for each in sent] == [
+        dataset[0]["labels"].tolist() for dataset in datasets.values()
+    ]
+    shutil.rmtree(copy.output / ".versions")
     for each in sent:
         with pytest.raises(LoaderError, match="was rebuilt or removed after this loader was made"):
             pickle.loads(each)[0]
@@ -129,7 +134,9 @@ def test_spawned_workers_keep_their_version_or_say_that_it_is_gone(copy):
     before = [batch["position_ids"].tolist() for batch in lasting]
     rebuild_with_another_seed(copy)
     assert [batch["position_ids"].tolist() for batch in lasting] == before
-    with pytest.raises(LoaderError, match="persistent_workers=True"):
+    assert [batch["position_ids"].tolist() for batch in DataLoader(dataset, **options)] == before
+    shutil.rmtree(copy.output / ".versions")
+    with pytest.raises(LoaderError, match="is not kept"):
         next(iter(DataLoader(dataset, **options)))
 
 
@@ -155,6 +162,7 @@ def test_a_workers_batch_is_a_plain_dict_and_takes_no_shared_memory(built):
     for size in (4, None):
         batch = next(iter(torch.utils.data.DataLoader(dataset, batch_size=size, num_workers=1)))
         assert type(batch) is dict
+        assert batch.pop("use_cache", False) is False
         assert {(tensor.dtype, tensor.is_shared()) for tensor in batch.values()} == {(torch.int64, False)}
 
 

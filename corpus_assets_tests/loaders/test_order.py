@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpus_assets.loaders import LoaderError
-from corpus_assets.loaders.order import BatchSampler, ordinals, shuffled
+from corpus_assets.loaders.order import ordinals, permuted, shuffled
 
 
 def test_the_order_is_the_one_that_checkpoints_depend_on():
@@ -14,17 +14,26 @@ def test_the_order_is_the_one_that_checkpoints_depend_on():
 
 @given(st.integers(1, 60), st.integers(0, 2**40), st.integers(0, 1000))
 def test_every_epoch_holds_every_record_once(count, seed, epoch):
-    assert sorted(shuffled(range(epoch * count, (epoch + 1) * count), count, seed)) == list(range(count))
+    for order in (shuffled, permuted):
+        assert sorted(order(range(epoch * count, (epoch + 1) * count), count, seed)) == list(range(count))
+
+
+def test_no_seed_is_far_from_a_true_shuffle():
+    """A document fills 50 windows in a row."""
+    batches = np.array([permuted(range(640), 10_000, seed) for seed in range(100)]).reshape(100, 20, 32) // 50
+    distinct = (np.diff(np.sort(batches), prepend=-1) != 0).sum(axis=2).mean(axis=1)
+    assert 28.5 < distinct.min() < distinct.max() < 30.8  # a true shuffle gives 29.7
+    assert sorted(permuted(range(10_000), 10_000, 28)) == list(range(10_000))
 
 
 @given(st.integers(1, 30), st.lists(st.tuples(st.integers(0, 6), st.sampled_from([1, 2, 4, 8])), max_size=4))
 def test_resuming_anywhere_at_any_world_size_gives_the_unbroken_order(count, stints):
-    seen, step = [], 0
-    for steps, world in stints:
-        ranks = [BatchSampler(count, range(step, step + steps), 8 // world, rank, world, 3) for rank in range(world)]
-        seen += [record for batches in zip(*ranks, strict=True) for batch in batches for record in batch]
-        step += steps
-    assert seen == shuffled(range(8 * step), count, 3)
+    for order in (shuffled, permuted):
+        worlds = [world for steps, world in stints for _ in range(steps)]
+        places = [ordinals(step, 8 // world, rank, world) for step, world in enumerate(worlds) for rank in range(world)]
+        assert [record for each in places for record in order(each, count, 3)] == order(
+            range(8 * len(worlds)), count, 3
+        )
 
 
 def test_numpy_integers_do_not_overflow():

@@ -76,6 +76,8 @@ def test_the_graph(project):
     assert {key.name: graph.get_check_spec(key).blocking for key in graph.get(dg.AssetKey("web")).check_keys} == {
         "files_match_manifest": True,
         "rows_balance": True,
+        "every_file_is_read": True,
+        "samples_match_files": True,
         "most_rows_are_usable": False,
         "inputs_unchanged": False,
     }

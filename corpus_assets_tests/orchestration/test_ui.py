@@ -145,6 +145,24 @@ def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, 
 
 
 @pytest.mark.browser
+def test_the_verify_jobs_own_button_finds_a_damaged_shard(project, page, tmp_path):
+    from playwright.sync_api import expect
+
+    assert shard_project(project).cli("build").returncode == 0
+    with open(project.output / "shards/train-00000.bin", "r+b") as shard:
+        shard.write(b"\xff\xff")
+    with ui(project) as server:
+        page.goto(f"{server.url}/locations/corpus_assets/jobs/verify/playground")
+        page.get_by_role("button", name="Launch Run").click()
+        eventually(lambda: runs(server)[-1] in (("verify", "FAILURE"), ("verify", "SUCCESS")))
+        assert runs(server)[-1] == ("verify", "FAILURE")
+        page.screenshot(path=tmp_path / "run.png")
+        page.goto(f"{server.url}/assets/shards?view=checks")
+        expect(page.get_by_text("train-00000.bin has another sha256").first).to_be_visible()
+        page.screenshot(path=tmp_path / "checks.png")
+
+
+@pytest.mark.browser
 def test_the_daemon_takes_up_an_edited_recipe_and_changed_files(project):
     shard_project(project).jsonl("raw/old.jsonl", documents(10, seed=1))
     assert project.cli("build").returncode == 0

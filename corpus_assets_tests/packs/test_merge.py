@@ -171,3 +171,21 @@ def test_damage_fails_its_check(project, two, check, message, damage):
     project.build()
     damage(project.output / "both")
     assert message in project.failed_checks("both")[check]
+
+
+def test_one_packs_test_documents_are_in_no_training_epoch_of_a_merge(project):
+    texts = documents(100, words=30)
+    project.jsonl("a/train.jsonl", documents(20, seed=1))
+    project.jsonl("a/test.jsonl", texts)
+    project.jsonl("b.jsonl", [*texts, *documents(20, seed=2)])
+    project.recipe(
+        a={"kind": "source", "files": "a", "validation": 0, "test": 0},
+        b={"kind": "source", "files": "b.jsonl", "split": "train"},
+        bpe={"kind": "tokenizer", "train_on": ["a"], "vocab_size": 400},
+        **{f"{name}_shards": {"kind": "token_shards", "sources": name, "tokenizer": "bpe"} for name in "ab"},
+        **{f"{name}_pack": {"kind": "document_pack", "shards": f"{name}_shards", "max_seq_len": 64} for name in "ab"},
+        both={"kind": "merged_pack", "packs": ["a_pack", "b_pack"]},
+    )
+    stats = project.build()["both"].stats
+    lengths = [row["length"] for row in project.table("b_shards/train.documents.parquet") if row["row"] >= 100]
+    assert stats["train_tokens"] == sum(lengths) + sum(map(len, project.records("a_shards")))

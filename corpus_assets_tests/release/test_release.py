@@ -87,7 +87,11 @@ def test_a_released_output_rebuilds_to_the_golden_bytes_and_keeps_its_history(re
     history = run_ids(released)
     result = released.cli("build", "--json")
     assert result.returncode == 0, result.stderr
-    assert hashes_of(released) == golden
+    # Shards whose tokens are unchanged keep their order of batches, which their manifest records.
+    assert {golden[name]["kind"] for name in changed(hashes_of(released), golden)} == {"token_shards", "export"}
+    assert hashes_of(released)["shards"]["files"] | {"corpus_manifest.json": ""} == golden["shards"]["files"] | {
+        "corpus_manifest.json": ""
+    }
     assert json.loads(result.stdout)["assets"]["bank"]["work"]["rows_encoded"] == 0
     after = run_ids(released)
     assert len(after) == 2
@@ -105,3 +109,16 @@ def test_new_data_keeps_a_released_vocabulary_and_feature_rows(released):
     assert (released.output / "bpe/tokenizer.json").read_bytes() == vocabulary
     assert rows.items() < rows_by_text(released.output / "bank").items()
     assert outcomes["bank"].work["rows_encoded"] == 1
+
+
+def test_an_upgrade_gains_a_lock_and_versions_and_keeps_the_order_of_batches(released, tmp_path):
+    def batch(project):
+        return TokenShardDataset(project.output / "shards").training_batch(micro_step=3, batch_size=9)[0].tolist()
+
+    before, old = batch(released), hashes_of(released)
+    released.build("shards")
+    assert batch(released) == before
+    assert len(list((released.output / ".versions/bpe").glob("*/"))) == 2
+    shutil.rmtree(released.output)
+    released.build("shards")
+    assert (batch(released), hashes_of(released)["shards"]["files"]) == (before, old["shards"]["files"])

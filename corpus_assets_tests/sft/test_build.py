@@ -255,3 +255,8 @@ def test_min_reward_goes_with_rollouts(project):
     project.edit("sft", sources=["runs"], min_reward=None)
     with pytest.raises(RecipeError, match="is required, as runs holds rollouts"):
         load_recipe(project.path)
+
+
+def test_a_template_that_would_never_end_is_refused(project):
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    assert "Mend its uses of `range`" in sft_project(project, dialogues(3), endless + CHATML).error()

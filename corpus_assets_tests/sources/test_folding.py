@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
-from corpus_assets.sources import folding
+from corpus_assets.sources import folding, unicode14
 
 TRICKY = "aA \n\x1c\x85\xa0\u3000\u2028ßİéÉeΣЖ…½´ﬁＡ，中한\u1112\u1161\u11abㅏｶﾞ\u0301\u0323\u0345\u0b47\u0b3eำ😀𝐀𐐀𠀀"
 
@@ -31,3 +31,12 @@ def test_every_character_alone_and_decomposed():
     assert_as_python([f"a{character}B" for character in characters])
     assert_as_python([unicodedata.normalize("NFD", character) for character in characters])
     assert_as_python([f"ᄒ{c}하{c}カ{c}" for c in characters if unicodedata.decomposition(c)])
+
+
+def test_characters_from_after_unicode_14_are_left_as_they_are(monkeypatch):
+    """On a later Python, U+1E030 would become a Cyrillic letter."""
+    later = [point for point in range(0x110000) if unicodedata.category(chr(point)) == "Cn"][::97]
+    monkeypatch.setattr(unicode14, "IS_NATIVE", False)
+    assert unicode14.nfkc_casefold("Ａ\U0001e030Ⅳ") == "a\U0001e030iv"
+    assert all(unicode14.is_later(chr(point)) for point in [*later, 0x1E030])
+    assert not any(map(unicode14.is_later, "aé東\U0001fae0"))

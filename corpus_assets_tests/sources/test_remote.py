@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import fsspec
@@ -70,6 +71,8 @@ class S3(Store):
         self._backend.delete_object("corpus", f"raw/{name}")
 
     def __call__(self, environ, respond):
+        if "prefix=raw%2Fdenied" in environ["QUERY_STRING"]:
+            return Response("<Error><Code>AccessDenied</Code></Error>", 403)(environ, respond)
         if environ["REQUEST_METHOD"] == "GET" and environ["PATH_INFO"].startswith("/corpus/raw/"):
             self.downloads.append(environ["PATH_INFO"].removeprefix("/corpus/raw/"))
             if self.faults:
@@ -84,7 +87,7 @@ class Hub(Store):
 
     def __init__(self):
         super().__init__("hf://datasets/me/corpus/raw")
-        self._files = {}
+        self._files, self._commits, self.requests = {}, {}, []
 
     def put(self, name, data):
         self._files[f"raw/{name}"] = data
@@ -92,31 +95,37 @@ class Hub(Store):
     def remove(self, name):
         del self._files[f"raw/{name}"]
 
-    def _entry(self, path):
-        if path not in self._files:
+    def _entry(self, files, path):
+        if path not in files:
             return {"type": "directory", "path": path, "oid": "0"}
-        data = self._files[path]
+        data = files[path]
         return {"type": "file", "path": path, "size": len(data), "oid": hashlib.sha1(data).hexdigest()}
 
     @Request.application
     def __call__(self, request):
-        paths = {"/".join(name.split("/")[:size]) for name in self._files for size in range(1, name.count("/") + 2)}
+        self.requests.append(request.path)
+        if self.faults:
+            return Response("", 429, self.faults.pop())
+        head = hashlib.sha1(repr(self._files).encode()).hexdigest()
+        self._commits[head] = dict(self._files)
+        _, _, _, verb, revision, *rest = [*request.path.removeprefix("/api")[1:].split("/"), "", ""]
+        files, path = self._commits.get(revision, self._files), "/".join(rest).rstrip("/")
+        paths = {"/".join(name.split("/")[:size]) for name in files for size in range(1, name.count("/") + 2)}
         missing = Response("", 404, {"X-Error-Code": "EntryNotFound"})
-        if "/resolve/main/" in request.path:
-            path = request.path.partition("/resolve/main/")[2]
+        if verb == "resolve":
             self.downloads.append(path.removeprefix("raw/"))
             start, stop = request.range.ranges[0]
-            return Response(self._files[path][start:stop], 206) if path in self._files else missing
-        if "/paths-info/" in request.path:
-            answer = [self._entry(path) for path in parse_qs(request.get_data(as_text=True))["paths"] if path in paths]
-        elif "/tree/main" in request.path:
-            prefix = f"{request.path.partition('/tree/main')[2]}/".lstrip("/")
-            deep = request.args["recursive"].lower() == "true"
+            return Response(files[path][start:stop], 206) if path in files else missing
+        if verb == "paths-info":
+            asked = parse_qs(request.get_data(as_text=True))["paths"]
+            answer = [self._entry(files, path) for path in asked if path in paths]
+        elif verb == "tree":
+            prefix, deep = f"{path}/".lstrip("/"), request.args["recursive"].lower() == "true"
             below = (path for path in sorted(paths) if path.startswith(prefix))
-            if not (answer := [self._entry(path) for path in below if deep or "/" not in path[len(prefix) :]]):
+            if not (answer := [self._entry(files, path) for path in below if deep or "/" not in path[len(prefix) :]]):
                 return missing
         else:
-            answer = {"id": "me/corpus"}
+            answer = {"id": "me/corpus", "sha": revision if revision in self._commits else head}
         return Response(json.dumps(answer), mimetype="application/json")
 
 
@@ -136,7 +145,11 @@ class Bucket(Store):
 
             def _entry(self, entry):
                 name = entry["name"].lstrip("/")
-                return entry | {"name": name, "generation": bucket._generations.get(name)}
+                return (
+                    entry
+                    | {"name": name, "generation": bucket._generations.get(name)}
+                    | ({"contentEncoding": "gzip"} if "transcoded" in name else {})
+                )
 
             def cat_file(self, path, start, end):
                 bucket.downloads.append(path.removeprefix("corpus/raw/"))
@@ -263,7 +276,10 @@ def test_an_object_replaced_while_it_is_read(project, store, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(remote._Ranges, "readinto", replace_then_read)
-        assert "a.jsonl was changed or removed" in source(project, store.url).error()
+        if isinstance(store, Hub):  # it is read at the commit at which it was listed
+            assert "a.jsonl changed during the build" in source(project, store.url).error()
+        else:
+            assert "a.jsonl was changed or removed" in source(project, store.url).error()
     assert kept_texts(project) == ["b"]
 
 
@@ -332,3 +348,28 @@ def test_s3_gives_the_shards_of_the_same_files_on_disk(tmp_path, s3, objects, wo
     for name in ("train-00000.bin", "validation-00000.bin"):
         assert (far.output / "shards" / name).read_bytes() == (local.output / "shards" / name).read_bytes()
     assert not [path for path in far.output.rglob("*") if path.is_file() and b"not-a-real" in path.read_bytes()]
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error(project, s3):
+    for name in ("open/a.jsonl", "denied/b.jsonl"):
+        s3.put(name, rows(name))
+    assert kept_texts(source(project, f"{s3.url}/o*/**/*.jsonl")) == ["open/a.jsonl"]
+    assert "could not be read" in source(project, f"{s3.url}/*/*.jsonl").error()
+
+
+def test_the_hub_is_read_at_one_commit_and_its_wait_is_honoured(project, hf, small_pieces, monkeypatch):
+    waits, texts = [], documents(100)
+    monkeypatch.setattr(remote, "time", SimpleNamespace(sleep=waits.append))
+    hf.put("a.jsonl", rows(*texts))
+    hf.faults += [{"Retry-After": "70"}, {"RateLimit": '"api";r=0;t=55'}, {"Retry-After": "3"}]
+    assert kept_texts(source(project, hf.url)) == texts
+    assert waits == [3, 55, 70]
+    assert len(hf.downloads) > 10
+    assert [
+        path for path in hf.requests if "paths-info" in path or "/main" in path.removesuffix("/revision/main")
+    ] == []
+
+
+def test_an_object_that_the_server_unpacks_is_refused(project, gs):
+    gs.put("transcoded.jsonl", rows("a"))
+    assert "`Content-Encoding: gzip`" in source(project, gs.url).error()

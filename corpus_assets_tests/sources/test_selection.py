@@ -1,5 +1,7 @@
 """Joining, deduplicating and finding rows, against plain Python."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,7 +31,7 @@ def test_duplicates_and_leaks(triples):
     account = Account(rows_of(triples))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(selection, "LOOKUP_ROWS", 2)
-        selection.drop_duplicates_and_leaks(account)
+        selection.drop_duplicates_and_leaks(SimpleNamespace(input_hashes={}), account)
 
     def stays(number):
         text, key, split = triples[number]
@@ -42,7 +44,7 @@ def test_duplicates_and_leaks(triples):
 def test_a_dropped_held_out_row_still_bars_training():
     rows = rows_of([(1, 7, 2), (2, 7, 0), (3, 8, 0)])
     account = Account(rows.narrowed(np.array([False, True, True])))
-    selection.drop_leaks(account)
+    selection.drop_leaks(account, account.rows)
     assert account.kept.tolist() == [False, True]
 
 
