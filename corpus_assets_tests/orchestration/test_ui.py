@@ -21,7 +21,7 @@ from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import COMMAND, documents, shard_project
 
 CHECKOUT = Path(__file__).parents[2]
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 180
 OFFLINE = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
@@ -158,6 +158,7 @@ def test_the_verify_jobs_own_button_finds_a_damaged_shard(project, page, tmp_pat
         assert runs(server)[-1] == ("verify", "FAILURE")
         page.screenshot(path=tmp_path / "run.png")
         page.goto(f"{server.url}/assets/shards?view=checks")
+        page.get_by_text("files_match_manifest").first.click(force=True)
         expect(page.get_by_text("train-00000.bin has another sha256").first).to_be_visible()
         page.screenshot(path=tmp_path / "checks.png")
 

@@ -183,7 +183,7 @@ def test_a_file_that_changes_during_the_scan(built, monkeypatch):
 
     built.jsonl("raw/c.jsonl", ["new"])
     monkeypatch.setattr(build, "scan", scan_then_change)
-    assert "raw/a.jsonl changed during the build" in built.error()
+    assert "raw/a.jsonl has changed since it was scanned" in built.error()
 
 
 def test_a_file_that_changes_while_a_dependant_reads_it(built):
