@@ -21,7 +21,7 @@ from pydantic_core import ErrorDetails
 
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.settings import Count, Recipe, Reference, Settings
-from corpus_assets.kinds import KINDS
+from corpus_assets.kinds import kind_named, kind_names
 
 Place = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
@@ -204,21 +204,26 @@ class _Reader:
     def _entry(self, name: str, entries: dict[str, Any], kinds: dict[str, str]) -> Settings | None:
         place, values = ("assets", name), entries[name]
         if not isinstance(values, dict) or "kind" not in values:
-            self._report(place, f"needs a `kind`, with a space after each colon; choose from: {', '.join(KINDS)}")
+            self._report(
+                place, f"needs a `kind`, with a space after each colon; choose from: {', '.join(kind_names())}"
+            )
             return None
         model = _model_of(values)
         if model is None:
-            self._report((*place, "kind"), f"unknown kind {values['kind']!r}; {_choices(str(values['kind']), KINDS)}")
+            self._report(
+                (*place, "kind"), f"unknown kind {values['kind']!r}; {_choices(str(values['kind']), kind_names())}"
+            )
             return None
         seen = set()
         for reference in model.references_in(values):
             where, kind = (*place, reference.field), kinds.get(reference.name)
-            if reference.name not in entries or (kind and kind not in reference.kinds):
+            if reference.name not in entries or (kind and not _fits(kind, reference)):
                 self._report(where, _wrong_reference(name, reference, kinds))
             elif reference in seen:
                 self._report(where, f"{reference.name} is listed twice; keep one")
             seen.add(reference)
-        settings = self._validate(model, values, place)
+        products = {_product_of(kinds[each.name]) for each in seen if each.name in kinds}
+        settings = self._validate(model.for_inputs(products), values, place)
         if settings:
             for field, text in settings.conflicts(kinds):
                 self._report((*place, field), text)
@@ -265,7 +270,15 @@ def _size_of(node: yaml.Node, known: dict[int, float]) -> float:
 
 
 def _model_of(values: object) -> type[Settings] | None:
-    return KINDS.get(str(values.get("kind"))) if isinstance(values, dict) else None
+    return kind_named(str(values.get("kind"))) if isinstance(values, dict) else None
+
+
+def _product_of(kind: str) -> str:
+    return model.produces if (model := kind_named(kind)) else ""
+
+
+def _fits(kind: str, reference: Reference) -> bool:
+    return kind in reference.kinds or _product_of(kind) in reference.kinds
 
 
 def _in_words(error: ErrorDetails, model: type[BaseModel]) -> str:
@@ -286,10 +299,11 @@ def _in_words(error: ErrorDetails, model: type[BaseModel]) -> str:
 
 
 def _wrong_reference(name: str, reference: Reference, kinds: dict[str, str]) -> str:
-    fitting = [other for other, kind in kinds.items() if kind in reference.kinds and other != name]
-    fix = _choices(reference.name, fitting) if fitting else f"add an entry of kind {reference.kinds[0]}"
+    fitting = [other for other, kind in kinds.items() if _fits(kind, reference) and other != name]
+    wanted = [kind for kind in kind_names() if _fits(kind, reference)]
+    fix = _choices(reference.name, fitting) if fitting else f"add an entry of kind {wanted[0]}"
     if reference.name in kinds:
-        return f"{reference.name} is of kind {kinds[reference.name]}, not {' or '.join(reference.kinds)}; {fix}"
+        return f"{reference.name} is of kind {kinds[reference.name]}, not {' or '.join(wanted)}; {fix}"
     return f"there is no entry {reference.name!r}; {fix}"
 
 

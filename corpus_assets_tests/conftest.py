@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from corpus_assets.kinds import KINDS
+from corpus_assets.sources.formats import base, delimited
 from corpus_assets_tests.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,3 +29,12 @@ def no_outside_dagster_home():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("DAGSTER_HOME", raising=False)
         yield
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Makes a file of a few kilobytes meet every cut and parser that a file of gigabytes does."""
+    sizes = {"PIECE": 1500, "SKIPPING": 3000, "BLOCK": 500, "SURVEY": 200}
+    for name, size in sizes.items():
+        monkeypatch.setattr(base, f"{name}_BYTES", size)
+    monkeypatch.setattr(delimited, "ARROW_WORTHY_BYTES", 1)

@@ -4,8 +4,12 @@ assets:
   questions: {kind: source, files: raw/questions.jsonl, validation: 0.02, test: 0.02}
   exam:      {kind: source, files: raw/exam.jsonl, split: test}
 
-  # Pretraining: drop near-duplicates and whatever overlaps the exam, then tokenize once.
-  distinct: {kind: near_dedup, sources: [code, questions]}
+  # Pretraining: filter, redact, drop repeats and whatever overlaps the exam, then tokenize once.
+  sizable:  {kind: filter, sources: [code], where: "length(text) >= 200 and module <> 'this'"}
+  private:  {kind: rewrite, sources: [sizable], steps: [fix_unicode, redact_pii]}
+  trimmed:  {kind: paragraph_dedup, sources: [private]}
+  public:   {kind: export, input: trimmed, format: parquet}
+  distinct: {kind: near_dedup, sources: [trimmed, questions]}
   cleaned:  {kind: decontaminate, sources: [distinct], against: [exam]}
   bpe:      {kind: tokenizer, train_on: [cleaned], vocab_size: 8192}
   shards:   {kind: token_shards, sources: [cleaned], tokenizer: bpe}

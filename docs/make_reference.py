@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from corpus_assets.core.checks import files_match_manifest
 from corpus_assets.core.stage import Check
+from corpus_assets.exports.settings import RowExport
 from corpus_assets.kinds import KINDS
 from corpus_assets.recipe import RecipeFile
 
@@ -46,7 +47,8 @@ def _checks(checks: list[Check]) -> str:
 
 def _check_tables() -> str:
     kinds = (f"\n## `{kind}`\n\n{_checks(resolve_name(model.checks))}\n" for kind, model in KINDS.items())
-    return f"\n## Every kind\n\n{_checks([files_match_manifest])}\n" + "".join(kinds)
+    rows = f"\n## `export` of rows\n\n{_checks(resolve_name(RowExport.checks))}\n"
+    return f"\n## Every kind\n\n{_checks([files_match_manifest])}\n" + "".join(kinds) + rows
 
 
 def _as_typed(schema: Any) -> Any:

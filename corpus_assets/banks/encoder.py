@@ -44,7 +44,7 @@ def devices_for(setting: str) -> list[str]:
 class Encoder:
     """Threads may share one."""
 
-    def __init__(self, folder: Path, settings: FeatureBank, *, framed: bool) -> None:
+    def __init__(self, folder: Path, settings: FeatureBank, *, framed: bool, classifying: bool = False) -> None:
         transformers.logging.set_verbosity_error()  # what matters becomes an error of ours
         transformers.logging.disable_progress_bar()
         self.devices = devices_for(settings.device)
@@ -58,7 +58,8 @@ class Encoder:
         )
         if len(self._tokenizer) <= len(self._tokenizer.all_special_ids):
             raise CorpusError(f"{settings.model} has no tokenizer. Save one there with `save_pretrained`.")
-        model = _load_model(pipeline, settings, on_cpu=self.on_cpu)
+        model = _load_model(pipeline, settings, on_cpu=self.on_cpu, classifying=classifying)
+        self.config = model.config
         self.limit = min(settings.max_key_tokens, pipeline.max_tokens or self._tokenizer.model_max_length)
         self.limit = min(self.limit, _positions(model) or self.limit)
         poolings = [settings.pooling] if settings.pooling else pipeline.poolings
@@ -121,11 +122,18 @@ class Encoder:
 
     def rows(self, ids: Array, unpooled: int, lane: int = 0) -> Array:
         """The rows of a batch of texts of one length. Each lane keeps to one device."""
-        place = lane % len(self.devices)
         with torch.inference_mode():
-            tokens = torch.from_numpy(ids).to(self.devices[place], torch.int64)
-            output = self._replicas[place](input_ids=tokens, attention_mask=torch.ones_like(tokens), return_dict=True)
-            return self._head.rows(output.last_hidden_state, unpooled)
+            return self._head.rows(self._run(ids, lane).last_hidden_state, unpooled)
+
+    def logits(self, ids: Array, lane: int = 0) -> Array:
+        """As `rows`, of one that is `classifying`."""
+        with torch.inference_mode():
+            return self._run(ids, lane).logits.float().cpu().numpy()
+
+    def _run(self, ids: Array, lane: int) -> Any:
+        place = lane % len(self.devices)
+        tokens = torch.from_numpy(ids).to(self.devices[place], torch.int64)
+        return self._replicas[place](input_ids=tokens, attention_mask=torch.ones_like(tokens), return_dict=True)
 
     @staticmethod
     def use_threads(count: int) -> None:
@@ -133,14 +141,17 @@ class Encoder:
         torch.set_num_threads(count)
 
 
-def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool) -> Any:
-    """The body alone: no language-model head and, of a model with both halves, no decoder."""
+def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool, classifying: bool) -> Any:
+    """Unless it is `classifying`, the body alone: no head and, of a model with both halves, no decoder."""
     config = transformers.AutoConfig.from_pretrained(pipeline.transformer, trust_remote_code=False)
     config.use_cache = False
     has_encoder_class = type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING
-    model, loading = (
-        transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
-    ).from_pretrained(
+    model_class: Any = transformers.AutoModelForTextEncoding if has_encoder_class else transformers.AutoModel
+    if classifying:
+        model_class = transformers.AutoModelForSequenceClassification
+        if getattr(config, "pad_token_id", None) is None:
+            config.pad_token_id = -1  # A decoder refuses batches without one, though ours are never padded.
+    model, loading = model_class.from_pretrained(
         pipeline.transformer,
         config=config,
         dtype=getattr(torch, settings.precision),
@@ -153,7 +164,7 @@ def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool) -> A
         raise CorpusError(
             f"{settings.model} lacks the weights {format_list(missing)}, which would be random. Save it again."
         )
-    if config.is_encoder_decoder and not has_encoder_class:
+    if config.is_encoder_decoder and not has_encoder_class and not classifying:
         model = model.get_encoder()
     model.eval().requires_grad_(False)
     if on_cpu:

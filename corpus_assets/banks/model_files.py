@@ -103,7 +103,7 @@ def pinned_model(job: Job[FeatureBank]) -> tuple[Pin, Path]:
     if pin := known_pin(job):
         folder = folder_of(pin, job.recipe.resolve(settings.model), job.digests.of_all)
         return _pin(job, folder, pin.commit), folder
-    folder = _download(settings.model, _locked_commit(job) or settings.revision)
+    folder = download_model(settings.model, _locked_commit(job) or settings.revision)
     return _pin(job, folder, folder.name), folder
 
 
@@ -115,17 +115,17 @@ def _earlier_pins(job: Job[FeatureBank]) -> list[Pin]:
 def folder_of(pin: Pin, local: Path, hash_all: Hasher) -> Path:
     """Where this machine has exactly the pinned files."""
     if pin.commit is None:
-        if not local.is_dir() or _hashes(local, hash_all) != pin.files:
+        if not local.is_dir() or model_hashes(local, hash_all) != pin.files:
             raise InputChanged(f"The model in {local} has changed or gone. Build again.")
         return local
     from huggingface_hub import snapshot_download
 
     with suppress(OSError):  # not in this machine's cache
         cached = snapshot_download(pin.model, revision=pin.commit, allow_patterns=[*pin.files], local_files_only=True)
-        if _hashes(Path(cached), hash_all) == pin.files:
+        if model_hashes(Path(cached), hash_all) == pin.files:
             return Path(cached)
-    folder = _download(pin.model, pin.commit)
-    if _hashes(folder, hash_all) != pin.files:
+    folder = download_model(pin.model, pin.commit)
+    if model_hashes(folder, hash_all) != pin.files:
         raise CorpusError(
             f"The files in {folder} are not those that the bank was encoded with. "
             f"Delete {folder.parent.parent}, so that they are downloaded again."
@@ -140,7 +140,7 @@ def _pin(job: Job[FeatureBank], folder: Path, commit: str | None) -> Pin:
             f"`model: {job.settings.model}` has no config.json with model.safetensors or pytorch_model.bin beside it. "
             "Give a folder that `save_pretrained` wrote, or a hub id."
         )
-    settings, files = job.settings, _hashes(folder, job.digests.of_all)
+    settings, files = job.settings, model_hashes(folder, job.digests.of_all)
     require_stock_code(pipeline, settings.model)
     declared = (pipeline.document_prompt, pipeline.query_prompt)
     # Whatever was trained on a bank depends on its vectors, so an entry keeps to the prompts that it first had.
@@ -168,14 +168,14 @@ def _weights(folder: Path) -> list[Path]:
     return _matching(folder, _SAFETENSORS) or _matching(folder, _PICKLED)
 
 
-def _hashes(folder: Path, hash_all: Hasher) -> dict[str, str]:
+def model_hashes(folder: Path, hash_all: Hasher) -> dict[str, str]:
     folders = {folder, *(path for _, path in module_folders(folder))}
     paths = sorted({path for each in folders for path in [*_matching(each, _DESCRIPTIONS), *_weights(each)]})
     return {path.relative_to(folder).as_posix(): digest for path, digest in zip(paths, hash_all(paths), strict=True)}
 
 
-def _download(name: str, revision: str | None) -> Path:
-    """Only what is run: repositories often hold the same weights in five formats."""
+def download_model(name: str, revision: str | None, *, field: str = "model", else_fetch: Sequence[str] = ()) -> Path:
+    """Only what is run: repositories often hold the same weights in five formats. `else_fetch` is for other models."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
@@ -191,10 +191,12 @@ def _download(name: str, revision: str | None) -> Path:
             modules = module_folders(folder) or [("Transformer", folder)]
             if not all(_weights(path) for kind, path in modules if kind in ("Transformer", "Dense", "LayerNorm")):
                 fetch(_PICKLED)
+            if else_fetch and not _weights(folder):
+                fetch(else_fetch)
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise CorpusError(
-            f"`model: {name}` is no folder here, and the hub said: {reason} Check the spelling (owner/name), "
+            f"`{field}: {name}` is no folder here, and the hub said: {reason} Check the spelling (owner/name), "
             "`revision` and your connection; a gated model needs `hf auth login`."
         ) from error
     return folder

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
-from corpus_assets.sources.settings import ROW_KINDS
 
 # How sentence-transformers and others spell our poolings.
 POOLING_NAMES = {"lasttoken": "last", "last_token": "last", "weightedmean": "weighted_mean"}
@@ -27,9 +26,7 @@ class FeatureBank(Settings):
 
     kind: Literal["feature_bank"]
     episodes: str | None = Field(None, description="A folder with train.jsonl and eval.jsonl.")
-    sources: Annotated[OneOrMore | None, Refers(*ROW_KINDS)] = Field(
-        None, description="Sources, in place of `episodes`."
-    )
+    sources: Annotated[OneOrMore | None, Refers("rows")] = Field(None, description="Sources, in place of `episodes`.")
     model: str = Field(min_length=1, description="A transformers or sentence-transformers model: hub id or folder.")
     revision: str | None = Field(None, description="A hub branch, tag or commit. The commit first used is kept.")
     max_key_tokens: Positive = Field(256, description="Texts are cut to this many tokens, or to the model's limit.")

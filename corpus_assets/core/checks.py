@@ -54,13 +54,13 @@ def run_check(check: Check, job: Job[Any], asset: Asset) -> CheckResult:
     blocking = check.blocks(job.settings)
     try:
         return CheckResult(True, blocking, check.run(job, asset))
-    except InputChanged:
+    except InputChanged as error:
         # A stale asset is not a damaged one: its bytes still are those that the check judged.
         if recorded := asset.manifest.checks.get(check.name):
             return CheckResult(recorded.passed, blocking, NOT_RERUN + recorded.message.removeprefix(NOT_RERUN))
         if asset.manifest.checks:  # a later release has added this check
             return CheckResult(False, False, "Never run, as an input has changed since the build. Build again.")
-        raise
+        return CheckResult(False, blocking, str(error))
     except CorpusError as error:
         return CheckResult(False, blocking, str(error))
     except Exception as error:  # damaged files break readers in any number of ways

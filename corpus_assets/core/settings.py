@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -36,7 +36,7 @@ OneOrMore = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
 
 
 class Refers:
-    """Marks a field as naming other entries, which must be of these kinds."""
+    """Marks a field as naming other entries, which must be of these kinds or produce one of these things."""
 
     def __init__(self, *kinds: str) -> None:
         self.kinds = kinds
@@ -59,6 +59,7 @@ class Settings(BaseModel):
     stage: ClassVar[str]
     checks: ClassVar[str]
     group: ClassVar[str]
+    produces: ClassVar[str] = ""  # such as `rows`, for the fields that take any kind that does
     reads_files: ClassVar[bool] = False  # whether its outside files get a node of their own in the graph
 
     @property
@@ -80,6 +81,11 @@ class Settings(BaseModel):
     def locked_fields(self) -> tuple[str, ...]:
         """The fields whose change replaces what the lock holds for this entry."""
         return ()
+
+    @classmethod
+    def for_inputs(cls, _products: Collection[str]) -> type[Settings]:
+        """The class to use, for a kind that is another thing according to what its inputs produce."""
+        return cls
 
     @classmethod
     def references_in(cls, values: Mapping[str, Any]) -> Iterator[Reference]:

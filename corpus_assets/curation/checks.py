@@ -8,44 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, positions_in, scrambled
+from corpus_assets.core.arrays import Array, positions_in
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.curation.examples import READABLE_BYTES
-from corpus_assets.curation.pieces import with_withheld
 from corpus_assets.curation.reference import Said, first_shared, jaccard, read_said, reply_jaccard
 from corpus_assets.curation.settings import Decontaminate, NearDedup
+from corpus_assets.rows.checks import held_out_rows_stay_barred, rows_balance
+from corpus_assets.rows.narrowing import with_withheld
 from corpus_assets.sources.account import DROPPED
-from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import TRAIN, Rows, count_rows, read_rows
+from corpus_assets.sources.format import TRAIN, Rows, read_rows
 from corpus_assets.sources.selection import input_rows
 
 SPOT_PAIRS = 16
 SPOT_ROWS = 128
 ESTIMATE_ERROR = 0.2  # over six standard deviations of a sketch's estimate
-
-
-@check()
-def rows_balance(job: Job[Any], asset: Asset) -> str:
-    """Every row of the sources is in the row table or in dropped.parquet."""
-    kept = count_rows(asset.folder)
-    return require_balance(asset, rows_read=rows_offered(job, job.settings.sources), rows_kept=kept)
-
-
-@check()
-def held_out_rows_stay_barred(job: Job[Any], asset: Asset) -> str:
-    """Every row that a source holds out is still held out or is withheld, so that later assets never train on it."""
-    before = _held_out(input_rows(job, job.settings.sources)[0])
-    after = _held_out(read_rows(asset.folder))
-    if not np.array_equal(before, after):
-        raise CheckFailed(f"The sources bar {len(before):,} rows from training; this asset bars {len(after):,} others.")
-    return f"{len(after):,} held-out rows, with their texts and split keys unchanged."
-
-
-def _held_out(rows: Rows) -> Array:
-    table = np.concatenate([rows.table[rows.table["split"] != TRAIN], rows.withheld])
-    return np.sort(scrambled(table["text_hash"], 0) + scrambled(table["key_hash"] + table["split"], 1))
 
 
 @check()

@@ -11,10 +11,10 @@ import numpy as np
 from corpus_assets.core.arrays import Array, groups, positions_in
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.curation.examples import preview, write_examples
-from corpus_assets.curation.narrowing import origins, write_narrowed
 from corpus_assets.curation.overlap import HIT, OVERLAP_VERSION, benchmark_work, best_hits, index_benchmarks, write_hits
-from corpus_assets.curation.pieces import PieceWork, with_withheld
+from corpus_assets.curation.pieces import PieceWork
 from corpus_assets.curation.settings import Decontaminate
+from corpus_assets.rows.narrowing import origins, with_withheld, write_narrowed
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import Rows
 from corpus_assets.sources.selection import input_rows

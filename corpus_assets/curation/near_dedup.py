@@ -12,10 +12,9 @@ from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.curation.clusters import find_clusters
 from corpus_assets.curation.examples import preview, write_examples
-from corpus_assets.curation.narrowing import origins, write_narrowed
-from corpus_assets.curation.pieces import with_withheld
 from corpus_assets.curation.settings import NearDedup
 from corpus_assets.curation.signatures import Signatures
+from corpus_assets.rows.narrowing import origins, with_withheld, write_narrowed
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import TEST, TRAIN, Rows
 from corpus_assets.sources.selection import input_rows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -66,12 +66,3 @@ class PieceWork:
 def _make(cache: Cache, fill: Fill, bunch: Bunch) -> None:
     with cache.create(bunch.key) as entry:
         fill(bunch, entry)
-
-
-def with_withheld(rows: Rows) -> Rows:
-    """The rows and, after them, the held-out rows that earlier curation dropped: those still bar training."""
-    if not len(rows.withheld):
-        return rows
-    table = np.concatenate([rows.table, rows.withheld])
-    rows.table = table[: len(rows)]  # one copy in memory, not two
-    return replace(rows, table=table, withheld=table[:0])

@@ -4,16 +4,16 @@ from typing import Literal
 
 from pydantic import Field
 
-from corpus_assets.core.settings import Positive, Settings, Share
+from corpus_assets.core.settings import Positive, Share
+from corpus_assets.rows import RowKind
 from corpus_assets.sources.settings import Sources
 
 
-class NearDedup(Settings):
+class NearDedup(RowKind):
     """Its sources' rows, without near-duplicates."""
 
     stage = "corpus_assets.curation.near_dedup:STAGE"
     checks = "corpus_assets.curation.checks:NEAR_DEDUP"
-    group = "curation"
 
     kind: Literal["near_dedup"]
     sources: Sources = Field(
@@ -24,14 +24,23 @@ class NearDedup(Settings):
     )
 
 
-class Decontaminate(Settings):
+class Decontaminate(RowKind):
     """Its sources' rows, without those that overlap a benchmark."""
 
     stage = "corpus_assets.curation.decontaminate:STAGE"
     checks = "corpus_assets.curation.checks:DECONTAMINATE"
-    group = "curation"
 
     kind: Literal["decontaminate"]
     sources: Sources = Field(description="The sources to clean.")
     against: Sources = Field(description="The benchmarks, as sources. All their rows count, whatever the split.")
     ngram: Positive = Field(13, le=200, description="How many words in a row make a match.")
+
+
+class ParagraphDedup(RowKind):
+    """Its sources' documents, in which a long paragraph stays only where it first appears."""
+
+    stage = "corpus_assets.curation.paragraph_dedup:STAGE"
+    checks = "corpus_assets.curation.paragraph_dedup:CHECKS"
+
+    kind: Literal["paragraph_dedup"]
+    min_words: Positive = Field(20, description="Shorter paragraphs, such as headings, may repeat.")

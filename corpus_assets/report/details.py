@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, to_numpy
 from corpus_assets.core.manifest import Asset
+from corpus_assets.curation.filter.thresholds import DISTRIBUTIONS
 from corpus_assets.sources.account import DROPPED
 
 BINS_PER_DOUBLING = 4
@@ -40,6 +41,7 @@ class Lengths(msgspec.Struct):
 class Details(msgspec.Struct):
     lengths: Lengths | None = None
     dropped: list[dict[str, Any]] = []
+    signals: list[dict[str, Any]] = []  # of a filter
 
 
 def details_of(asset: Asset) -> Details:
@@ -48,6 +50,8 @@ def details_of(asset: Asset) -> Details:
         details.lengths = _lengths(asset)
         if asset.manifest.stats.get("dropped") and DROPPED in asset.manifest.files:
             details.dropped = _dropped_examples(asset.folder / DROPPED)
+        if DISTRIBUTIONS in asset.manifest.files:
+            details.signals = msgspec.json.decode((asset.folder / DISTRIBUTIONS).read_bytes())
     return details
 
 

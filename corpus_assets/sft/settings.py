@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
-from corpus_assets.sources.settings import ROW_KINDS
 from corpus_assets.tokenizer.settings import MaxUnknown, TokenizerName
 
 MAX_SEQUENCE_LENGTH = 1 << 24
@@ -20,7 +19,7 @@ class SftPack(Settings):
     group = "finetuning"
 
     kind: Literal["sft_pack"]
-    sources: Annotated[OneOrMore, Refers(*ROW_KINDS, "rollout_tables")] = Field(
+    sources: Annotated[OneOrMore, Refers("rows", "rollout_tables")] = Field(
         description="Conversation sources or rollout tables. Of equal rows, the earlier source's stays."
     )
     tokenizer: TokenizerName = Field(description="A `tokenizer` entry.")

@@ -86,7 +86,7 @@ class Content(msgspec.Struct, frozen=True, omit_defaults=True):
     separator: str | None = None
 
 
-class SourceFile(msgspec.Struct):
+class SourceFile(msgspec.Struct, omit_defaults=True):
     source: str
     name: str  # as the recipe spells it
     bytes: int
@@ -94,6 +94,9 @@ class SourceFile(msgspec.Struct):
     pieces: list[tuple[int, int, int]]  # start and stop, in the format's own unit, and the rows between them
     allow_special_tokens: bool
     max_bad_rows: int  # what is left of the source's allowance
+    # Once rows are rewritten: for each piece, the file in the output that holds its changed texts, if any has changed.
+    edits: tuple[str | None, ...] = ()
+    redacted: bool = False  # its other columns are redacted whenever they are read
 
     @property
     def rows(self) -> int:
@@ -193,14 +196,24 @@ class RowFinder:
     """The inverse of `origin_columns`."""
 
     def __init__(self, rows: Rows) -> None:
+        # A file that is offered both rewritten and as it was has two entries, and its rows have one set of slots.
         self._numbers = {(entry.source, entry.name): number for number, entry in enumerate(rows.files)}
+        shared = np.array([self._numbers[entry.source, entry.name] for entry in rows.files], np.int32)
         # A slot for every row of every file. The last file is an empty one, which unknown files stand for.
         self._sizes = np.array([entry.rows for entry in rows.files] + [0], np.int64)
         self._firsts = offsets_of(self._sizes)
         self._positions = np.full(self._firsts[-1] + 1, -1, np.int32 if len(rows) < 2**31 else np.int64)
-        for start in range(0, len(rows), ROW_GROUP):
+        self._first_slots = self._firsts[shared]
+        for start in reversed(range(0, len(rows), ROW_GROUP)):  # backwards, so that a row's first copy is found
             part = rows.table[start : start + ROW_GROUP]
-            self._positions[self._firsts[part["file"]] + part["row"]] = np.arange(start, start + len(part))
+            self._positions[self._slots(part)[::-1]] = np.arange(start, start + len(part))[::-1]
+
+    def _slots(self, table: Array) -> Array:
+        return self._first_slots[table["file"]] + table["row"]
+
+    def first_copies(self, table: Array) -> Array:
+        """Where each of these ROWs first stands."""
+        return self._positions[self._slots(table)]
 
     def positions(self, origins: pa.RecordBatch) -> Array:
         """Where each `source`, `file` and `row` stands in the rows; -1 where it does not."""

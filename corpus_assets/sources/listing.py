@@ -16,6 +16,7 @@ from corpus_assets.core.lock import INDEX, LOCK_SUFFIX
 from corpus_assets.core.manifest import MANIFEST, read_manifest
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.settings import Recipe
+from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.formats import KNOWN_ENDINGS, format_of
 from corpus_assets.sources.remote import Version, is_url, list_objects
 from corpus_assets.sources.settings import Source
@@ -89,6 +90,7 @@ def _sort_out(recipe: Recipe, settings: Source, pattern: str, files: list[Found]
     if [file.name for file in files] == [pattern if is_url(pattern) else Path(pattern).as_posix()]:
         return (files, []) if formats[files[0].name] else ([], [files[0].name])
     others = {name for name, format_name in formats.items() if not format_name} | _datasets_companions(list(formats))
+    others |= _export_companions(list(formats))
     if any(format_name != "text" for name, format_name in formats.items() if name not in others):
         others.update(filter(is_about_the_data, formats))
     for own in filter(None, (str(recipe.path), settings.manifest)):
@@ -103,6 +105,13 @@ def _globs(rule: str) -> list[str]:
     return [
         f"{above}{name}{below}" for above in ("", "*/")[: 1 if rule.startswith("./") else 2] for below in ("", "/*")
     ]
+
+
+def _export_companions(names: list[str]) -> set[str]:
+    """The records that lie beside the rows of one of our exports."""
+    folders = [name.removesuffix(MANIFEST) for name in names if name.rpartition("/")[2] == MANIFEST]
+    records = [{folder + MANIFEST, folder + DROPPED} for folder in folders]
+    return {name for pair in records if pair <= set(names) for name in pair}
 
 
 def _datasets_companions(names: list[str]) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from corpus_assets.sources.files import Handle, handles_for
 from corpus_assets.sources.format import FILES, ROW_GROUP, Rows, SourceFile, read_files
 from corpus_assets.sources.formats.base import Wanted
 from corpus_assets.sources.reading import Part, Piece, blocks_of, read_part
+from corpus_assets.sources.redaction import redacted
 from corpus_assets.sources.values import first_filled
 
 REREAD_BYTES = 4_000_000  # about how far into a piece its sampled rows lie
@@ -30,14 +32,18 @@ def parts_of(
 
     Work that is cached names its `area` of the cache, and gives in `purpose` all that it depends on beside the rows.
     """
-    spans = [(file, *span) for file in rows.files for span in file.pieces]
-    holders, indices = _locate(rows, positions)
+    spans = [(file, edits, *span) for file in rows.files for span, edits in zip_longest(file.pieces, file.edits)]
+    holders, indices = locate(rows, positions)
     wanted = np.flatnonzero(np.bincount(holders))
     chosen = [spans[number] for number in wanted.tolist()]
     handles = handles_for(job, {file.name: file.content.sha256 for file, *_ in chosen})
     members = [
-        Member(Piece(handles[file.name], file.content, start, stop), count, purpose(file))
-        for file, start, stop, count in chosen
+        Member(
+            Piece(handles[file.name], file.content, start, stop, edits and job.store.output / edits),
+            count,
+            purpose(file),
+        )
+        for file, edits, start, stop, count in chosen
     ]
     bunched = bunch_up(job, members, area)
     bunch_of, first_of = np.zeros((2, len(spans)), np.uint32)
@@ -52,7 +58,7 @@ def parts_of(
     return parts
 
 
-def _locate(rows: Rows, positions: Array) -> tuple[Array, Array]:
+def locate(rows: Rows, positions: Array) -> tuple[Array, Array]:
     """Each row's piece, counted through all files, and its index in that piece."""
     file_firsts = offsets_of([file.rows for file in rows.files])
     piece_firsts = offsets_of([count for file in rows.files for _, _, count in file.pieces])
@@ -96,7 +102,8 @@ def id_fact(job: Job[Any], names: list[str], origin: dict[str, Any]) -> dict[str
         folders = (asset.folder for asset in map(job.input, names) if FILES in asset.manifest.files)
         for file in (file for folder in folders for file in read_files(folder)):
             if (file.source, file.name) == (origin["source"], origin["file"]):
-                return _id_in(handles_for(job, {file.name: file.content.sha256})[file.name], file, origin["row"])
+                fact = _id_in(handles_for(job, {file.name: file.content.sha256})[file.name], file, origin["row"])
+                return {key: redacted(value) for key, value in fact.items()} if file.redacted else fact
     return {}
 
 

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.batches import Batch, conversation_batch, document_batch
 from corpus_assets.sources.columns import wanted_for_scan, wanted_for_text
+from corpus_assets.sources.edits import Edits, joined_edits, read_edits
 from corpus_assets.sources.files import Handle
 from corpus_assets.sources.format import Columns, Content
 from corpus_assets.sources.formats import reader_of
@@ -32,11 +34,14 @@ class Piece:
     content: Content
     start: int
     stop: int
+    edits: Path | None = None
 
     @cached_property
     def key(self) -> str:
         """The same for the same rows, whatever the file is called."""
-        return cache_key(READER_VERSION, self.content, self.start, self.stop)
+        return cache_key(
+            READER_VERSION, self.content, self.start, self.stop, *([self.edits.name] if self.edits else [])
+        )
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ class Bunch:
     @property
     def opening_cost(self) -> int:
         return sum(piece.handle.opening_cost for piece in self.pieces)
+
+    def read_edits(self) -> Edits:
+        pairs = zip(self.pieces, self.firsts, strict=True)
+        return joined_edits([read_edits(piece.edits, first) for piece, first in pairs if piece.edits])
 
     def name_at(self, index: int) -> str:
         return self.pieces[bisect_right(self.firsts, index) - 1].handle.name
@@ -78,23 +87,31 @@ def read_batches(bunch: Bunch, *, every_column: bool = False) -> Iterator[Batch]
     if not bunch.whole:
         raise CorpusError("The cache was damaged or emptied during the build. Build again.")
     wanted = wanted_for_scan(bunch.columns) if every_column else wanted_for_text(bunch.columns)
+    edits, done = bunch.read_edits(), 0
     for origins in _gathered(bunch.pieces, wanted):
         block, content = joined_blocks([block for _, block in origins]), bunch.pieces[origins[0][0]].content
         if content.columns.conversation:
             batch = conversation_batch(block, content, range(block.size))
         else:
             batch = document_batch(block, content)
-        batch.origins = origins
+        batch.origins, batch.texts = origins, edits.over(np.arange(done, done + block.size), batch.texts)
+        done += block.size
         yield batch
     bunch.require_unchanged()
 
 
 def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
     """A part's indices and texts, a batch at a time."""
-    bunch, columns = part.bunch, part.bunch.columns
+    for indices, _, batch in read_selected(part, wanted_for_text(part.bunch.columns)):
+        yield indices, batch.texts
+
+
+def read_selected(part: Part, wanted: Wanted) -> Iterator[tuple[Array, Array, Batch]]:
+    """Some of a part's indices, where those rows stand in the batch's block, and the batch with their texts alone."""
+    bunch, columns, edits = part.bunch, part.bunch.columns, part.bunch.read_edits()
     holders = np.flatnonzero(np.diff(np.searchsorted(part.indices, bunch.firsts), append=len(part.indices))).tolist()
     following = [bunch.firsts[number] for number in holders]  # for each, the index of its next row
-    for origins in _gathered([bunch.pieces[number] for number in holders], wanted_for_text(columns)):
+    for origins in _gathered([bunch.pieces[number] for number in holders], wanted):
         starts = []
         for number, block in origins:
             starts.append(following[number])
@@ -105,10 +122,12 @@ def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
             block, at = joined_blocks([block for _, block in origins]), np.searchsorted(present, indices)
             content = bunch.pieces[holders[origins[0][0]]].content
             if columns.conversation:
-                yield indices, conversation_batch(block, content, at.tolist()).texts
+                batch = conversation_batch(block, content, at.tolist())
             else:
-                texts = document_batch(block, content).texts
-                yield indices, texts if len(indices) == block.size else texts.take(to_arrow(at))
+                batch = document_batch(block, content)
+                batch.texts = batch.texts if len(indices) == block.size else batch.texts.take(to_arrow(at))
+            batch.texts = edits.over(indices, batch.texts)
+            yield indices, at, batch
         if high == len(part.indices):
             break
     bunch.require_unchanged()

@@ -13,7 +13,17 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.bunches import SMALL_BYTES
-from corpus_assets.sources.format import ROW, TEST, TRAIN, VALIDATION, Rows, SourceFile, count_rows, read_rows
+from corpus_assets.sources.format import (
+    ROW,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    RowFinder,
+    Rows,
+    SourceFile,
+    count_rows,
+    read_rows,
+)
 
 SPOT_BYTES = 200_000
 SPOT_PIECES = 3
@@ -33,13 +43,13 @@ def input_rows(job: Job[Any], names: Sequence[str]) -> tuple[Rows, Array]:
 
 def _joined(parts: Sequence[Rows], table: Array) -> Rows:
     """One after another; the parts, whose tables are consecutive slices of `table`, are used up."""
-    numbers: dict[tuple[str, str], int] = {}
+    numbers: dict[object, int] = {}
     files: list[SourceFile] = []
     for part in parts:
         for entry in part.files:
-            if numbers.setdefault((entry.source, entry.name), len(files)) == len(files):
+            if numbers.setdefault(_identity(entry), len(files)) == len(files):
                 files.append(entry)
-        renumbered = np.array([numbers[entry.source, entry.name] for entry in part.files], np.int32)
+        renumbered = np.array([numbers[_identity(entry)] for entry in part.files], np.int32)
         for own in (part.table, part.withheld):
             own["file"] = renumbered[own["file"]]
     return Rows(
@@ -50,9 +60,18 @@ def _joined(parts: Sequence[Rows], table: Array) -> Rows:
     )
 
 
+def _identity(file: SourceFile) -> object:
+    return file.source, file.name, file.edits, file.redacted
+
+
 def drop_duplicates_and_leaks(job: Job[Any], account: Account) -> None:
     """Of equal rows a test copy stays, else a validation copy, else the first. The recipe's holdouts bar rows too."""
     rows = account.rows
+    if len({(file.source, file.name) for file in rows.files}) < len(rows.files):
+        # A row that comes both rewritten and as it was is one row, and the earlier input's stays.
+        firsts = RowFinder(rows).first_copies(rows.table)
+        later = np.flatnonzero(firsts != np.arange(len(rows)))
+        account.drop(later, "duplicate", rows.table[firsts[later]])
     duplicates, originals = _duplicates(rows.table)
     account.drop(duplicates, "duplicate", rows.table[originals])
     drop_leaks(account, rows)

@@ -11,8 +11,7 @@ from pydantic import AfterValidator, Field
 from corpus_assets.core.settings import Count, OneOrMore, Refers, Settings, Share
 from corpus_assets.sources.spellings import SPLIT_NAME
 
-ROW_KINDS = ("source", "near_dedup", "decontaminate")
-Sources = Annotated[OneOrMore, Refers(*ROW_KINDS)]
+Sources = Annotated[OneOrMore, Refers("rows")]
 CONVERSATION_ROLES = (
     *("messages", "prompt", "think", "answer", "system", "context", "history", "tools"),
     *("chosen", "rejected", "label"),
@@ -72,6 +71,7 @@ class Source(Settings):
     checks = "corpus_assets.sources.checks:CHECKS"
     group = "sources"
     reads_files = True
+    produces = "rows"
 
     kind: Literal["source"]
     files: Annotated[OneOrMore, AfterValidator(_places)] = Field(

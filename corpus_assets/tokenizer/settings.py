@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings, Share
-from corpus_assets.sources.settings import ROW_KINDS
 
 TokenizerName = Annotated[str, Refers("tokenizer")]
 MaxUnknown = Annotated[Share, Field(description="The share of unknown ids past which the build fails.")]
@@ -24,7 +23,7 @@ class Tokenizer(Settings):
     group = "tokenizers"
 
     kind: Literal["tokenizer"]
-    train_on: Annotated[OneOrMore | None, Refers(*ROW_KINDS)] = Field(None, description="The sources to train on.")
+    train_on: Annotated[OneOrMore | None, Refers("rows")] = Field(None, description="The sources to train on.")
     vocab_size: Positive = Field(32768, description="Entries in a trained vocabulary, special tokens included.")
     sample_bytes: Positive = Field(128_000_000, description="How much text to train on.")
     special_tokens: list[Annotated[str, Field(min_length=2)]] = Field(

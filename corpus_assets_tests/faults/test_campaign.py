@@ -29,6 +29,10 @@ WEB = "raw/web-0.jsonl"
 ASSETS = {
     "web": ({"kind": "source", "files": "raw/web-*", "validation": 0.1, "test": 0.1}, WEB),
     "chats": ({"kind": "source", "files": "raw/chats.jsonl", "validation": 0.1}, "raw/chats.jsonl"),
+    "good": ({"kind": "filter", "sources": ["web"], "where": "length(text) > 50"}, WEB),
+    "tidy": ({"kind": "rewrite", "sources": ["good"], "steps": ["c4_lines", "redact_pii"]}, WEB),
+    "paragraphs": ({"kind": "paragraph_dedup", "sources": ["tidy"]}, WEB),
+    "public": ({"kind": "export", "input": "paragraphs", "format": "parquet"}, WEB),
     "distinct": ({"kind": "near_dedup", "sources": ["web"]}, WEB),
     "clean": ({"kind": "decontaminate", "sources": ["distinct"], "against": ["chats"]}, WEB),
     "bpe": ({"kind": "tokenizer", "train_on": ["web"], "vocab_size": 400}, WEB),

@@ -89,6 +89,21 @@ WRITTEN_WRONGLY = {
         in_column("rows.parquet", "split"),
         in_column("rows.parquet", "row"),
     ],
+    "filter": [
+        in_file("rows.parquet", halve),
+        in_column("signals.parquet", "kept"),
+        in_column("signals.parquet", "row"),
+    ],
+    "rewrite": [
+        in_file("rows.parquet", halve),
+        in_column("rows.parquet", "text_hash"),
+        in_column("rows.parquet", "split"),
+    ],
+    "paragraph_dedup": [
+        in_file("rows.parquet", halve),
+        in_column("rows.parquet", "bytes"),
+        in_column("rows.parquet", "key_hash"),
+    ],
     "tokenizer": [
         in_json("tokenizer.json", swap_ids),
         in_json("tokenizer.json", lambda value: value.update(normalizer={"type": "Lowercase"})),
@@ -171,6 +186,11 @@ def halve_texts(batch):
         ("source", "corpus_assets.sources.reading.document_batch", halve_texts),
         ("near_dedup", "corpus_assets.curation.near_dedup._cluster", lambda found: [each[:0] for each in found]),
         ("decontaminate", "corpus_assets.curation.decontaminate.best_hits", lambda hits: hits[:0]),
+        (
+            "filter",
+            "corpus_assets.curation.filter.signals._quality_signals",
+            lambda found: found | {"sentences": found["words"]},
+        ),
         ("token_shards", "corpus_assets.shards.encoding.RecordEncoder.encode", halve_records),
         ("sft_pack", "corpus_assets.sft.encoding.MaskEncoder.encode", halve_records),
         ("document_pack", "corpus_assets.packs.build.withheld_pieces", halve),

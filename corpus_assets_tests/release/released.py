@@ -19,6 +19,19 @@ from corpus_assets_tests.project import Project
 
 HERE = Path(__file__).parent
 GOLDEN = HERE / "golden.json"
+# The kinds that came after that release.
+LATER_ENTRIES = {
+    "good": {
+        "kind": "filter",
+        "sources": "web",
+        "where": "length(text) > 200",
+        "quality": "c4",
+        "thresholds": {"min_sentences": 0},
+    },
+    "tidy": {"kind": "rewrite", "sources": "good", "steps": ["fix_unicode", "c4_lines", "redact_pii"]},
+    "paragraphs": {"kind": "paragraph_dedup", "sources": "web", "min_words": 5},
+    "public": {"kind": "export", "input": "tidy", "format": "parquet"},
+}
 
 
 def released_project(root):
@@ -30,6 +43,8 @@ def released_project(root):
 def built_from_scratch(root):
     project = released_project(root)
     shutil.rmtree(project.output)
+    for name, fields in LATER_ENTRIES.items():
+        project.edit(name, **fields)
     project.build()
     return project
 

@@ -44,9 +44,10 @@ class Wanted:
     names: frozenset[str]
     count_others: bool = False  # whether to count the values in every other column
     uncounted: frozenset[str] = frozenset()
+    every: bool = False  # whether to return every other column too
 
     def returns(self, name: str) -> bool:
-        return folded(name) in self.names
+        return self.every or folded(name) in self.names
 
     def looks_inside(self, name: str) -> bool:
         inner = folded(name) + "."

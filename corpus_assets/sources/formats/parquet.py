@@ -41,6 +41,7 @@ def read(source: Input, start: int, stop: int, wanted: Wanted) -> Iterator[Block
         file = pq.ParquetFile(stream, buffer_size=base.BLOCK_BYTES, pre_buffer=False, page_checksum_verification=True)
         names = [name for name in dotted_names(file.schema_arrow) if wanted.returns(name)]
         names += [name for name in file.schema_arrow.names if wanted.counts(name)]
+        names = file.schema_arrow.names if wanted.every else names
         position, stop = 0, file.metadata.num_rows if stop == END else stop
         for number, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
             if position + group.num_rows <= start:

@@ -1,0 +1,90 @@
+"""A classifier's label and score for each row. A transformers model runs as a feature bank's encoder does."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from corpus_assets.banks.pipeline import read_pipeline, require_stock_code
+from corpus_assets.banks.settings import FeatureBank
+from corpus_assets.core.arrays import Array, groups, strings, to_arrow
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.curation.filter.languages import fasttext_scores, load_fasttext
+from corpus_assets.rows.batch import RowBatch
+
+if TYPE_CHECKING:
+    from corpus_assets.banks.encoder import Encoder
+
+MAX_TOKENS = 512
+
+
+def _signals(labels: list[str], scores: Array) -> dict[str, pa.Array]:
+    """One output is a regression. Of two labels, the score is that of the second, and of more that of the likeliest."""
+    score = scores[:, -1] if len(labels) <= 2 else scores.max(axis=1)
+    signals = {"classifier_score": to_arrow(score.astype(np.float64))}
+    if len(labels) > 1:
+        signals["classifier_label"] = strings([labels[best] for best in scores.argmax(axis=1).tolist()])
+        signals["classifier"] = pa.StructArray.from_arrays(list(map(to_arrow, scores.T.astype(np.float64))), labels)
+    return signals
+
+
+def fasttext_signals(path: Path, batch: RowBatch) -> dict[str, pa.Array]:
+    labels = sorted(label.removeprefix("__label__") for label in load_fasttext(path).labels)
+    found = (fasttext_scores(path, text) for text in batch.prose().to_pylist())
+    signals = _signals(labels, np.array([[scores.get(label, 0.0) for label in labels] for scores in found]))
+    # A fastText model's labels have no order, so no one of them is the positive one.
+    return (
+        signals | {"classifier_score": pc.max_element_wise(*signals["classifier"].flatten())}
+        if len(labels) > 1
+        else signals
+    )
+
+
+class SequenceClassifier:
+    """The model is loaded only if some row has no score yet."""
+
+    def __init__(self, folder: Path, name: str, device: str, cores: int) -> None:
+        self._folder, self._name, self._device, self._cores = folder, name, device, cores
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        from corpus_assets.banks.encoder import Encoder
+
+        require_stock_code(read_pipeline(self._folder), self._name)
+        settings = FeatureBank.model_validate(
+            {"kind": "feature_bank", "model": self._name, "device": self._device, "max_key_tokens": MAX_TOKENS}
+        )
+        try:
+            return Encoder(self._folder, settings, framed=True, classifying=True)
+        except CorpusError:
+            raise
+        except Exception as error:  # transformers raises every type there is
+            raise CorpusError(f"`classifier: {self._name}` could not be loaded: {str(error).strip()[:300]}") from error
+
+    def __call__(self, batch: RowBatch) -> dict[str, pa.Array]:
+        encoder = self._encoder
+        ids, config = encoder.tokenize(batch.prose().to_pylist(), ""), encoder.config
+        batches = [
+            members[start : start + max(1, encoder.batch_tokens // length)]
+            for length, members in groups(np.array(list(map(len, ids))))
+            for start in range(0, len(members), max(1, encoder.batch_tokens // length))
+        ]
+        logits = np.empty((len(batch), config.num_labels), np.float32)
+
+        def run(lane: int, members: Array) -> None:
+            logits[members] = encoder.logits(np.stack([ids[member] for member in members]), lane)
+
+        lanes = self._cores if encoder.on_cpu else len(encoder.devices)
+        with ThreadPoolExecutor(lanes, initializer=encoder.use_threads, initargs=(1,)) as threads:
+            list(threads.map(run, range(len(batches)), batches))
+        if config.problem_type == "multi_label_classification":
+            logits = 1 / (1 + np.exp(-logits))
+        elif config.num_labels > 1 and config.problem_type != "regression":
+            logits = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        return _signals([str(config.id2label[number]) for number in range(config.num_labels)], logits)

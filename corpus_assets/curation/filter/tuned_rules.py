@@ -1,0 +1,311 @@
+"""The signals of plain_rules.py, compiled by Numba and computed straight from Arrow's buffers.
+
+Words, lines and paragraphs are compared by a 64-bit hash. The compiled code is cached beside this file.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from corpus_assets.core.arrays import Array, string_buffers, to_arrow
+from corpus_assets.curation.filter.thresholds import SIGNALS
+from corpus_assets.sources.unicode14 import is_later
+
+compiled: Any = njit(cache=True, nogil=True)
+
+UNSEEN, SPACE, MARK, DIGIT, LETTER = range(5)
+NEWLINE, DOT, ELLIPSIS = map(ord, "\n.…")
+LONGEST_WORD, FEWEST_WORDS, SHORT_LINE = 1000, 3, 30
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+# Where each group of signals starts in a row of results.
+PARAGRAPHS, LINES, TOP, DUPLICATE, WORDS, HASHES, BULLETS, ALPHABETIC, LOREM, PUNCTUATED = map(
+    SIGNALS.index,
+    (
+        *("duplicate_paragraphs", "duplicate_lines", "top_2gram_chars", "duplicate_5gram_chars", "words"),
+        *("hashes_per_word", "bullet_lines", "alphabetic_words", "lorem_ipsum", "punctuated_lines"),
+    ),
+)
+
+
+def _code_points(*texts: str) -> Array:
+    """A row for each text, padded with zeros."""
+    return np.array([[*map(ord, text), *[0] * (16 - len(text))] for text in texts], np.uint32)
+
+
+STOP_WORDS = _code_points("the", "be", "to", "of", "and", "that", "have", "with")
+PHRASES = _code_points(
+    *("lorem ipsum", "javascript", "terms of use", "privacy policy", "cookie policy"),
+    *("uses cookies", "use of cookies", "use cookies"),
+)
+HAS_LOREM, HAS_JAVASCRIPT = 1, 2  # bits, by position in PHRASES
+JOINERS, APOSTROPHES, BULLET_MARKS, SENTENCE_ENDS, LINE_ENDS = _code_points(".,:/_@", "'’", "•-", ".!?", ".!?。！？")
+# For each pair of small letters, a bit for each phrase that starts with them.
+PHRASE_STARTS = np.zeros((128, 128), np.uint8)
+np.bitwise_or.at(PHRASE_STARTS, (PHRASES[:, 0], PHRASES[:, 1]), 1 << np.arange(len(PHRASES), dtype=np.uint8))
+_classes = np.zeros(0x110000, np.uint8)  # filled as characters are met: all of Unicode would take half a second
+
+
+def quality_signals(texts: pa.LargeStringArray) -> dict[str, pa.Array]:
+    offsets, data = string_buffers(texts)
+    points, bounds, unseen = _decode(offsets, np.require(data, requirements="W"), _classes)
+    for point in np.unique(unseen).tolist():
+        _classes[point] = _class_of(chr(point))
+    results = np.zeros((len(SIGNALS), len(texts)))
+    _measure_all(points, bounds, _classes, results)
+    return dict(zip(SIGNALS, map(to_arrow, results), strict=True))
+
+
+def _class_of(character: str) -> int:
+    if is_later(character):
+        return MARK
+    return SPACE if character.isspace() else LETTER if character.isalpha() else DIGIT if character.isalnum() else MARK
+
+
+@compiled
+def _decode(offsets: Array, data: Array, classes: Array) -> tuple[Array, Array, Array]:
+    """UTF-8 to code points, where each text starts among them, and those that have no class yet."""
+    points, bounds, count = np.empty(len(data), np.uint32), np.zeros(len(offsets), np.int64), 0
+    for row in range(len(offsets) - 1):
+        at = offsets[row]
+        while at < offsets[row + 1]:
+            point = np.int64(data[at])
+            at += 1
+            if point >= 0xC0:
+                following = 1 + (point >= 0xE0) + (point >= 0xF0)
+                point &= 0x3F >> following
+                for _ in range(following):
+                    point = point << 6 | data[at] & 0x3F
+                    at += 1
+            points[count] = point
+            count += 1
+        bounds[row + 1] = count
+    return points, bounds, np.array([point for point in points[:count] if classes[point] == UNSEEN], np.uint32)
+
+
+@compiled
+def _is_one_of(point: int, characters: Array) -> bool:
+    for character in characters:
+        if character == 0 or character == point:
+            return character != 0
+    return False
+
+
+@compiled
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+@compiled
+def _mixed(state: np.uint64, value: int) -> np.uint64:
+    state = (state + np.uint64(value) + np.uint64(1)) * MULTIPLIER
+    return state ^ state >> np.uint64(29)
+
+
+@compiled
+def _hash(text: Array, start: int, stop: int) -> np.uint64:
+    state = np.uint64(0)
+    for at in range(start, stop):
+        state = _mixed(state, text[at])
+    return state
+
+
+@compiled
+def _first_equal(keys: Array) -> Array:
+    """For each key, the position of the first that equals it."""
+    size = 16
+    while size < 2 * len(keys):
+        size *= 2
+    table, firsts = np.full(size, -1, np.int32), np.empty(len(keys), np.int32)
+    for position, key in enumerate(keys):
+        slot = np.int64(key >> np.uint64(32)) & size - 1
+        while table[slot] >= 0 and keys[table[slot]] != key:
+            slot = slot + 1 & size - 1
+        if table[slot] < 0:
+            table[slot] = position
+        firsts[position] = table[slot]
+    return firsts
+
+
+@compiled
+def _repeats(text: Array, spans: Array) -> tuple[int, int]:
+    """How many of these stretches equal an earlier one, and their characters."""
+    firsts = _first_equal(np.array([_hash(text, span[0], span[1]) for span in spans], np.uint64))
+    later = firsts != np.arange(len(spans))
+    return later.sum(), (spans[:, 1] - spans[:, 0])[later].sum()
+
+
+@compiled
+def _stripped(kinds: Array, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and kinds[start] == SPACE:
+        start += 1
+    while start < stop and kinds[stop - 1] == SPACE:
+        stop -= 1
+    return start, stop
+
+
+@compiled
+def _find_words(text: Array, kinds: Array, out: Array) -> tuple[Array, Array]:
+    """Each word's hash, and its start and stop. It fills in the signals that count words."""
+    size = len(text)
+    hashes, spans = np.empty(size, np.uint64), np.empty((size, 2), np.int32)
+    stop_words = np.array([_hash(word, 0, np.count_nonzero(word)) for word in STOP_WORDS], np.uint64)
+    at = count = spelled = letters = alphabetic = stops = pounds = ellipses = 0
+    while at < size:
+        if kinds[at] == SPACE:
+            at += 1
+            continue
+        start, between = at, 0 < at < size - 1 and kinds[at - 1] >= DIGIT and kinds[at + 1] >= DIGIT
+        at += 1
+        if kinds[start] >= DIGIT or (between and _is_one_of(text[start], APOSTROPHES)):
+            has_letter = kinds[start] == LETTER
+            while at < size and (
+                kinds[at] >= DIGIT
+                or (kinds[at] == MARK and at + 1 < size and kinds[at + 1] >= DIGIT and _is_one_of(text[at], JOINERS))
+            ):
+                has_letter |= kinds[at] == LETTER
+                at += 1
+            spelled, letters, alphabetic = spelled + 1, letters + at - start, alphabetic + has_letter
+        else:
+            while at < size and text[at] == text[start]:
+                at += 1
+            pounds += (at - start) * (text[start] == 35)  # the hash sign
+            ellipses += (at - start) // 3 if text[start] == DOT else (at - start) * (text[start] == ELLIPSIS)
+        hashes[count], spans[count, 0], spans[count, 1] = _hash(text, start, at), start, at
+        for number in range(len(stop_words)):
+            stops |= (hashes[count] == stop_words[number]) << number
+        count += 1
+    out[WORDS], out[WORDS + 1] = spelled, _share(letters, spelled)
+    out[HASHES], out[HASHES + 1] = _share(pounds, count), _share(ellipses, count)
+    out[ALPHABETIC] = _share(alphabetic, count)
+    out[ALPHABETIC + 1] = sum([stops >> number & 1 for number in range(len(stop_words))])
+    return hashes[:count], spans[:count]
+
+
+@compiled
+def _measure_ngrams(hashes: Array, spans: Array, size: int, out: Array) -> None:
+    """An n-gram can repeat only where both of its (n-1)-grams do, so each round has few candidates left."""
+    count = len(hashes)
+    chars = np.zeros(count + 1, np.int64)
+    chars[1:] = np.cumsum(spans[:, 1] - spans[:, 0])
+    starts, keys = np.arange(count).astype(np.int32), hashes
+    for n in range(2, min(count, 10) + 1):
+        extendable = np.flatnonzero(starts[1:] == starts[:-1] + 1)
+        starts, keys = starts[extendable], keys[extendable]
+        for number, start in enumerate(starts):
+            keys[number] = _mixed(keys[number] * MULTIPLIER, hashes[start + n - 1])
+        firsts = _first_equal(keys)
+        counts = np.bincount(firsts)
+        if n <= 4:
+            top, times = (starts[counts.argmax()], counts.max()) if len(counts) and counts.max() > 1 else (0, 1)
+            out[TOP + n - 2] = (chars[top + n] - chars[top] + n - 1) * times / size
+        else:
+            seen, total, next_start = np.zeros(len(starts), np.bool_), 0, 0
+            for number, start in enumerate(starts):
+                if start >= next_start:
+                    if seen[firsts[number]]:
+                        total, next_start = total + chars[start + n] - chars[start], start + n
+                    seen[firsts[number]] = True
+            out[DUPLICATE + n - 5] = total / size
+        repeated = np.flatnonzero(counts[firsts] > 1)
+        starts, keys = starts[repeated], keys[repeated]
+
+
+@compiled
+def _lower(point: int) -> int:
+    return np.int64(point) + 32 * (65 <= point <= 90)
+
+
+@compiled
+def _phrases_in(text: Array, start: int, stop: int) -> int:
+    """A bit for each of PHRASES."""
+    found = 0
+    for at in range(start, stop - 1):
+        is_ascii = text[at] < 128 and text[at + 1] < 128
+        candidates = np.int64(PHRASE_STARTS[_lower(text[at]), _lower(text[at + 1])]) if is_ascii else 0
+        if candidates:
+            for number in range(len(PHRASES)):
+                if candidates >> number & 1:
+                    length = 2
+                    while at + length < stop and 0 < PHRASES[number, length] == _lower(text[at + length]):
+                        length += 1
+                    found |= (PHRASES[number, length] == 0) << number
+    return found
+
+
+@compiled
+def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) -> None:
+    size = len(text)
+    ends = np.flatnonzero(text == NEWLINE)
+    ends = ends if size and text[-1] == NEWLINE else np.append(ends, size)
+    filled, content = np.empty((len(ends), 2), np.int64), np.empty((len(ends), 2), np.int64)
+    filled_count = content_count = bullets = trailing = punctuated = short = content_words = 0
+    for number, end in enumerate(ends):
+        begin = ends[number - 1] + 1 if number else 0
+        filled[filled_count, 0], filled[filled_count, 1] = begin, end
+        filled_count += begin < end
+        start, stop = _stripped(kinds, begin, end)
+        if start == stop:
+            continue
+        bullets += _is_one_of(text[start], BULLET_MARKS)
+        trailing += text[stop - 1] == ELLIPSIS or (
+            stop - start >= 3 and text[stop - 1] == text[stop - 2] == text[stop - 3] == DOT
+        )
+        words = longest = run = curly = sentences = 0
+        for at in range(start, stop):
+            if kinds[at] == SPACE:
+                sentences += kinds[at - 1] == MARK and _is_one_of(text[at - 1], SENTENCE_ENDS)
+                run = 0
+            else:
+                words, run, curly = words + (run == 0), run + 1, curly | (text[at] == 123)  # the opening brace
+                longest = max(longest, run)
+        if words < FEWEST_WORDS or longest > LONGEST_WORD:
+            continue
+        phrases = _phrases_in(text, start, stop)
+        out[LOREM] += phrases & HAS_LOREM
+        out[LOREM + 1] += curly and not phrases & HAS_JAVASCRIPT
+        if phrases <= HAS_LOREM:
+            out[LOREM + 2] += 1 + sentences
+            punctuated += _is_one_of(text[stop - 1], LINE_ENDS)
+            short += stop - start <= SHORT_LINE
+            content_words += np.searchsorted(word_starts, stop) - np.searchsorted(word_starts, start)
+            content[content_count, 0], content[content_count, 1] = start, stop
+            content_count += 1
+    repeats, chars = _repeats(text, filled[:filled_count])
+    out[LINES], out[LINES + 1] = _share(repeats, filled_count), _share(chars, size)
+    out[BULLETS], out[BULLETS + 1] = bullets / len(ends), trailing / len(ends)
+    content = content[:content_count]
+    out[PUNCTUATED], out[PUNCTUATED + 1] = _share(punctuated, content_count), _share(short, content_count)
+    out[PUNCTUATED + 2] = _share(_repeats(text, content)[1], (content[:, 1] - content[:, 0]).sum())
+    out[PUNCTUATED + 3] = _share(max(0, content_count - 1), content_words)
+
+
+@compiled
+def _measure_paragraphs(text: Array, kinds: Array, out: Array) -> None:
+    at, stop = _stripped(kinds, 0, len(text))
+    edges = [at]
+    while at < stop - 1:
+        if text[at] == NEWLINE and text[at + 1] == NEWLINE:
+            edges.append(at)
+            while text[at] == NEWLINE:
+                at += 1
+            edges.append(at)
+        at += 1
+    edges.append(stop)
+    repeats, chars = _repeats(text, np.array(edges).reshape(-1, 2))
+    out[PARAGRAPHS], out[PARAGRAPHS + 1] = repeats / (len(edges) // 2), _share(chars, len(text))
+
+
+@compiled
+def _measure_all(points: Array, bounds: Array, classes: Array, results: Array) -> None:
+    for row in range(len(bounds) - 1):
+        text, out = points[bounds[row] : bounds[row + 1]], np.zeros(len(results))
+        kinds = classes[text]
+        hashes, spans = _find_words(text, kinds, out)
+        _measure_ngrams(hashes, spans, len(text), out)
+        _measure_lines(text, kinds, spans[:, 0].copy(), out)
+        _measure_paragraphs(text, kinds, out)
+        results[:, row] = out

@@ -1,0 +1,1 @@
+"""The `rewrite` kind: steps that change rows' texts."""

@@ -1,0 +1,68 @@
+"""The stages of the kinds that subclass `RowFilter` and `Rewriter`."""
+
+from __future__ import annotations
+
+import inspect
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.rows.batch import RowBatch
+from corpus_assets.rows.kinds import Rewriter, RowFilter
+from corpus_assets.rows.mapping import BatchFunction, Mapped, map_batches
+from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
+from corpus_assets.rows.rewriting import changes, publish_rewritten, with_contents
+from corpus_assets.rows.verdicts import drop_by_reason, listed, reasons_from
+from corpus_assets.sources.account import Account
+from corpus_assets.sources.format import Rows
+from corpus_assets.sources.selection import input_rows
+
+PYTHON_SLOWNESS = 10
+
+
+def code_hash(job: Job[Any]) -> dict[str, str]:
+    """So that an edit to the kind's module, or an upgrade of its package, rebuilds."""
+    return {f"the code of {job.settings.kind}": job.digests.of(inspect.getfile(type(job.settings)))}
+
+
+def _mapped(job: Job[Any], rows: Rows, function: BatchFunction) -> Mapped:
+    version = job.outside, job.settings.as_json() | {"sources": None}
+    positions, label = np.arange(len(rows)), job.settings.kind
+    mapped = map_batches(
+        job, rows, positions, function, version=version, label=label, columns=True, slowness=PYTHON_SLOWNESS
+    )
+    job.work["bytes_read"] += mapped.bytes_read
+    return mapped
+
+
+def _filter(job: Job[RowFilter], folder: Path) -> Stats:
+    account = Account(input_rows(job, job.settings.sources)[0])
+    if count := len(account.rows):
+        reasons = _mapped(job, account.rows, partial(_reasons, job.settings)).table()["reason"].combine_chunks()
+        drop_by_reason(account, np.arange(count), reasons, job.settings.kind)
+    require_some_kept(job, account)
+    return write_narrowed(folder, account)
+
+
+def _reasons(settings: RowFilter, batch: RowBatch) -> dict[str, pa.Array]:
+    origin = f"{type(settings).__name__}.keep"
+    return {"reason": reasons_from(listed(settings.keep(batch), len(batch), origin), origin, settings.kind)}
+
+
+def _rewrite(job: Job[Rewriter], folder: Path) -> Stats:
+    rows, _ = input_rows(job, job.settings.sources)
+    return publish_rewritten(job, folder, rows, _mapped(job, rows, partial(_changes, job.settings)).tables())
+
+
+def _changes(settings: Rewriter, batch: RowBatch) -> dict[str, pa.Array]:
+    origin = f"{type(settings).__name__}.rewrite"
+    after, dropped = with_contents(batch, listed(settings.rewrite(batch), len(batch), origin), origin)
+    return changes(batch, after, reasons_from((~dropped).tolist(), origin, settings.kind))
+
+
+FILTER = Stage(version=1, build=_filter, outside=code_hash)
+REWRITER = Stage(version=1, build=_rewrite, outside=code_hash)
