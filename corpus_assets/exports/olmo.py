@@ -105,21 +105,24 @@ def pitfall(split: Run) -> str | None:
 
 
 def config(manifest: ExportManifest, places: Places) -> list[str]:
-    kind = "NumpyPackedFSLDatasetConfig" if manifest.masked else "NumpyFSLDatasetConfig"
+    kind = "NumpyPaddedFSLDatasetConfig" if manifest.masked else "NumpyFSLDatasetConfig"
     ids = (
         f"vocab_size={manifest.vocab_size}, eos_token_id={manifest.eos_token_id}, pad_token_id={manifest.pad_token_id}"
     )
     tokens, _, masks = (f"{glob.escape(places.export)}/{name}" for name in _names(manifest, "train", "*"))
     held_out = [split for split in manifest.splits if split != "train"]
-    for_masks = [
-        f"    label_mask_paths=sorted(glob({masks!r})),",
-        "    use_array_if_local=False,  # an EOS may end every turn, so conversations come from the .csv.gz",
+    for_masks = [f"    label_mask_paths=sorted(glob({masks!r})),"]
+    from_the_index = [
+        "# Each conversation is an instance. Packed ones would attend to each other, as OLMo-core parts them at each EOS.",
+        "os.environ['OLMO_DATA_PREP_USE_ARRAY_IF_LOCAL'] = 'false'  # their ends come from the .csv.gz",
     ]
     return [
+        *(["import os"] if manifest.masked else []),
         "from glob import glob",
         "",
         f"from olmo_core.data import NumpyDatasetDType, {kind}, TokenizerConfig",
         "",
+        *(from_the_index if manifest.masked else []),
         f"dataset_config = {kind}(",
         f"    paths=sorted(glob({tokens!r})),",
         *for_masks * manifest.masked,

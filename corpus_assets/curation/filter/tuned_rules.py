@@ -16,9 +16,10 @@ from corpus_assets.curation.filter.thresholds import SIGNALS
 from corpus_assets.sources.unicode14 import is_later
 
 compiled: Any = njit(cache=True, nogil=True)
+inlined: Any = njit(inline="always")  # A call that is given an array costs more than these functions do.
 
 UNSEEN, SPACE, MARK, DIGIT, LETTER = range(5)
-NEWLINE, DOT, ELLIPSIS = map(ord, "\n.…")
+NEWLINE, DOT, ELLIPSIS, EXCLAMATION, QUESTION, OPENING_BRACE, HASH_SIGN = map(ord, "\n.…!?{#")
 LONGEST_WORD, FEWEST_WORDS, SHORT_LINE = 1000, 3, 30
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # Where each group of signals starts in a row of results.
@@ -42,16 +43,18 @@ PHRASES = _code_points(
     *("uses cookies", "use of cookies", "use cookies"),
 )
 HAS_LOREM, HAS_JAVASCRIPT = 1, 2  # bits, by position in PHRASES
-JOINERS, APOSTROPHES, BULLET_MARKS, SENTENCE_ENDS, LINE_ENDS = _code_points(".,:/_@", "'’", "•-", ".!?", ".!?。！？")
-# For each pair of small letters, a bit for each phrase that starts with them.
-PHRASE_STARTS = np.zeros((128, 128), np.uint8)
-np.bitwise_or.at(PHRASE_STARTS, (PHRASES[:, 0], PHRASES[:, 1]), 1 << np.arange(len(PHRASES), dtype=np.uint8))
+JOINERS, APOSTROPHES, BULLET_MARKS, LINE_ENDS = _code_points(".,:/_@", "'’", "•-", ".!?。！？")
+# For the low four bits of four letters in a row, which letter case leaves alone, a bit for each phrase that starts so.
+PHRASE_STARTS = np.zeros(1 << 16, np.uint8)
+np.bitwise_or.at(
+    PHRASE_STARTS, (PHRASES[:, :4] & 15) @ [4096, 256, 16, 1], 1 << np.arange(len(PHRASES), dtype=np.uint8)
+)
 _classes = np.zeros(0x110000, np.uint8)  # filled as characters are met: all of Unicode would take half a second
 
 
 def quality_signals(texts: pa.LargeStringArray) -> dict[str, pa.Array]:
     offsets, data = string_buffers(texts)
-    points, bounds, unseen = _decode(offsets, np.require(data, requirements="W"), _classes)
+    points, bounds, unseen = _decode(offsets, np.array(data), _classes)
     for point in np.unique(unseen).tolist():
         _classes[point] = _class_of(chr(point))
     results = np.zeros((len(SIGNALS), len(texts)))
@@ -83,10 +86,10 @@ def _decode(offsets: Array, data: Array, classes: Array) -> tuple[Array, Array, 
             points[count] = point
             count += 1
         bounds[row + 1] = count
-    return points, bounds, np.array([point for point in points[:count] if classes[point] == UNSEEN], np.uint32)
+    return points, bounds, points[:count][classes[points[:count]] == UNSEEN]
 
 
-@compiled
+@inlined
 def _is_one_of(point: int, characters: Array) -> bool:
     for character in characters:
         if character == 0 or character == point:
@@ -99,25 +102,27 @@ def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
 
 
-@compiled
+@inlined
 def _mixed(state: np.uint64, value: int) -> np.uint64:
     state = (state + np.uint64(value) + np.uint64(1)) * MULTIPLIER
     return state ^ state >> np.uint64(29)
 
 
-@compiled
+@inlined
 def _hash(text: Array, start: int, stop: int) -> np.uint64:
-    state = np.uint64(0)
-    for at in range(start, stop):
-        state = _mixed(state, text[at])
-    return state
+    """Three code points fit in 64 bits, and are mixed in at once."""
+    state, at = _mixed(np.uint64(0), stop - start), start
+    while at + 3 <= stop:
+        state = _mixed(state, np.int64(text[at]) << 42 | np.int64(text[at + 1]) << 21 | np.int64(text[at + 2]))
+        at += 3
+    return _mixed(state, np.int64(text[min(at, stop - 1)]) << 21 | np.int64(text[stop - 1])) if start < stop else state
 
 
 @compiled
 def _first_equal(keys: Array) -> Array:
     """For each key, the position of the first that equals it."""
     size = 16
-    while size < 2 * len(keys):
+    while size < 4 * len(keys):
         size *= 2
     table, firsts = np.full(size, -1, np.int32), np.empty(len(keys), np.int32)
     for position, key in enumerate(keys):
@@ -133,12 +138,15 @@ def _first_equal(keys: Array) -> Array:
 @compiled
 def _repeats(text: Array, spans: Array) -> tuple[int, int]:
     """How many of these stretches equal an earlier one, and their characters."""
-    firsts = _first_equal(np.array([_hash(text, span[0], span[1]) for span in spans], np.uint64))
+    hashes = np.empty(len(spans), np.uint64)
+    for number in range(len(spans)):
+        hashes[number] = _hash(text, spans[number, 0], spans[number, 1])
+    firsts = _first_equal(hashes)
     later = firsts != np.arange(len(spans))
     return later.sum(), (spans[:, 1] - spans[:, 0])[later].sum()
 
 
-@compiled
+@inlined
 def _stripped(kinds: Array, start: int, stop: int) -> tuple[int, int]:
     while start < stop and kinds[start] == SPACE:
         start += 1
@@ -172,10 +180,10 @@ def _find_words(text: Array, kinds: Array, out: Array) -> tuple[Array, Array]:
         else:
             while at < size and text[at] == text[start]:
                 at += 1
-            pounds += (at - start) * (text[start] == 35)  # the hash sign
+            pounds += (at - start) * (text[start] == HASH_SIGN)
             ellipses += (at - start) // 3 if text[start] == DOT else (at - start) * (text[start] == ELLIPSIS)
         hashes[count], spans[count, 0], spans[count, 1] = _hash(text, start, at), start, at
-        for number in range(len(stop_words)):
+        for number in range(len(stop_words) if stops < 255 else 0):
             stops |= (hashes[count] == stop_words[number]) << number
         count += 1
     out[WORDS], out[WORDS + 1] = spelled, _share(letters, spelled)
@@ -190,15 +198,21 @@ def _measure_ngrams(hashes: Array, spans: Array, size: int, out: Array) -> None:
     """An n-gram can repeat only where both of its (n-1)-grams do, so each round has few candidates left."""
     count = len(hashes)
     chars = np.zeros(count + 1, np.int64)
-    chars[1:] = np.cumsum(spans[:, 1] - spans[:, 0])
-    starts, keys = np.arange(count).astype(np.int32), hashes
+    for word in range(count):
+        chars[word + 1] = chars[word] + spans[word, 1] - spans[word, 0]
+    starts, keys = np.arange(count), hashes.copy()
     for n in range(2, min(count, 10) + 1):
-        extendable = np.flatnonzero(starts[1:] == starts[:-1] + 1)
-        starts, keys = starts[extendable], keys[extendable]
-        for number, start in enumerate(starts):
-            keys[number] = _mixed(keys[number] * MULTIPLIER, hashes[start + n - 1])
-        firsts = _first_equal(keys)
-        counts = np.bincount(firsts)
+        kept = 0
+        for number in range(len(starts) - 1):  # Writing always, and counting or not, saves a branch.
+            start, extendable = starts[number], starts[number + 1] == starts[number] + 1
+            starts[kept], keys[kept] = start, _mixed(keys[number] * MULTIPLIER, hashes[min(start + n, count) - 1])
+            kept += extendable
+        if n > 4 and not kept:
+            break
+        starts, keys = starts[:kept], keys[:kept]
+        firsts, counts = _first_equal(keys), np.zeros(kept, np.int32)
+        for first in firsts:
+            counts[first] += 1
         if n <= 4:
             top, times = (starts[counts.argmax()], counts.max()) if len(counts) and counts.max() > 1 else (0, 1)
             out[TOP + n - 2] = (chars[top + n] - chars[top] + n - 1) * times / size
@@ -210,29 +224,31 @@ def _measure_ngrams(hashes: Array, spans: Array, size: int, out: Array) -> None:
                         total, next_start = total + chars[start + n] - chars[start], start + n
                     seen[firsts[number]] = True
             out[DUPLICATE + n - 5] = total / size
-        repeated = np.flatnonzero(counts[firsts] > 1)
-        starts, keys = starts[repeated], keys[repeated]
+        kept = 0
+        for number in range(len(starts)):
+            starts[kept], keys[kept] = starts[number], keys[number]
+            kept += counts[firsts[number]] > 1
+        starts, keys = starts[:kept], keys[:kept]
 
 
-@compiled
+@inlined
 def _lower(point: int) -> int:
     return np.int64(point) + 32 * (65 <= point <= 90)
 
 
-@compiled
+@inlined
 def _phrases_in(text: Array, start: int, stop: int) -> int:
     """A bit for each of PHRASES."""
-    found = 0
-    for at in range(start, stop - 1):
-        is_ascii = text[at] < 128 and text[at + 1] < 128
-        candidates = np.int64(PHRASE_STARTS[_lower(text[at]), _lower(text[at + 1])]) if is_ascii else 0
-        if candidates:
+    found = recent = 0
+    for last in range(start, stop):
+        recent = (recent << 4 | np.int64(text[last]) & 15) & 0xFFFF
+        candidates = np.int64(PHRASE_STARTS[recent])
+        if candidates and last - 3 >= start:
             for number in range(len(PHRASES)):
-                if candidates >> number & 1:
-                    length = 2
-                    while at + length < stop and 0 < PHRASES[number, length] == _lower(text[at + length]):
-                        length += 1
-                    found |= (PHRASES[number, length] == 0) << number
+                length = 0
+                while last - 3 + length < stop and 0 < PHRASES[number, length] == _lower(text[last - 3 + length]):
+                    length += 1
+                found |= (PHRASES[number, length] == 0) << number
     return found
 
 
@@ -242,7 +258,7 @@ def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) ->
     ends = np.flatnonzero(text == NEWLINE)
     ends = ends if size and text[-1] == NEWLINE else np.append(ends, size)
     filled, content = np.empty((len(ends), 2), np.int64), np.empty((len(ends), 2), np.int64)
-    filled_count = content_count = bullets = trailing = punctuated = short = content_words = 0
+    filled_count = content_count = bullets = trailing = punctuated = short = content_words = word = 0
     for number, end in enumerate(ends):
         begin = ends[number - 1] + 1 if number else 0
         filled[filled_count, 0], filled[filled_count, 1] = begin, end
@@ -254,14 +270,17 @@ def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) ->
         trailing += text[stop - 1] == ELLIPSIS or (
             stop - start >= 3 and text[stop - 1] == text[stop - 2] == text[stop - 3] == DOT
         )
-        words = longest = run = curly = sentences = 0
-        for at in range(start, stop):
-            if kinds[at] == SPACE:
-                sentences += kinds[at - 1] == MARK and _is_one_of(text[at - 1], SENTENCE_ENDS)
-                run = 0
-            else:
-                words, run, curly = words + (run == 0), run + 1, curly | (text[at] == 123)  # the opening brace
-                longest = max(longest, run)
+        line, own = text[start:stop], kinds[start:stop]
+        words, sentences, curly = 1, 0, line[0] == OPENING_BRACE
+        for at in range(1, len(line)):  # It has no branch, so that it runs in vector registers.
+            before = line[at - 1]
+            words += (own[at - 1] == SPACE) & (own[at] != SPACE)
+            sentences += (own[at] == SPACE) & ((before == DOT) | (before == EXCLAMATION) | (before == QUESTION))
+            curly |= line[at] == OPENING_BRACE
+        longest = run = 0
+        for at in range(len(line) if len(line) > LONGEST_WORD else 0):
+            run = (run + 1) * (own[at] != SPACE)
+            longest = max(longest, run)
         if words < FEWEST_WORDS or longest > LONGEST_WORD:
             continue
         phrases = _phrases_in(text, start, stop)
@@ -271,7 +290,9 @@ def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) ->
             out[LOREM + 2] += 1 + sentences
             punctuated += _is_one_of(text[stop - 1], LINE_ENDS)
             short += stop - start <= SHORT_LINE
-            content_words += np.searchsorted(word_starts, stop) - np.searchsorted(word_starts, start)
+            while word < len(word_starts) and word_starts[word] < stop:
+                content_words += word_starts[word] >= start
+                word += 1
             content[content_count, 0], content[content_count, 1] = start, stop
             content_count += 1
     repeats, chars = _repeats(text, filled[:filled_count])
@@ -285,15 +306,12 @@ def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) ->
 
 @compiled
 def _measure_paragraphs(text: Array, kinds: Array, out: Array) -> None:
-    at, stop = _stripped(kinds, 0, len(text))
-    edges = [at]
-    while at < stop - 1:
-        if text[at] == NEWLINE and text[at + 1] == NEWLINE:
-            edges.append(at)
-            while text[at] == NEWLINE:
-                at += 1
-            edges.append(at)
-        at += 1
+    start, stop = _stripped(kinds, 0, len(text))
+    edges, breaks = [start], start + np.flatnonzero(text[start:stop] == NEWLINE)
+    for at in breaks:  # A run of two or more line breaks ends one paragraph, and starts the next.
+        follows, precedes = text[at - 1] == NEWLINE, text[at + 1] == NEWLINE
+        if follows != precedes:
+            edges.append(at + follows)
     edges.append(stop)
     repeats, chars = _repeats(text, np.array(edges).reshape(-1, 2))
     out[PARAGRAPHS], out[PARAGRAPHS + 1] = repeats / (len(edges) // 2), _share(chars, len(text))
