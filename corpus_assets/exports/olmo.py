@@ -113,7 +113,7 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
     held_out = [split for split in manifest.splits if split != "train"]
     for_masks = [f"    label_mask_paths=sorted(glob({masks!r})),"]
     from_the_index = [
-        "# Each conversation is an instance. Packed ones would attend to each other, as OLMo-core parts them at each EOS.",
+        "# Each conversation is an instance, as OLMo-core would part a packed one at every EOS.",
         "os.environ['OLMO_DATA_PREP_USE_ARRAY_IF_LOCAL'] = 'false'  # their ends come from the .csv.gz",
     ]
     return [

@@ -167,10 +167,10 @@ def test_a_gpu_that_is_not_there_is_refused(project, model):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize(("precision", "least"), [("float32", 0.9999), ("bfloat16", 0.999)])
-def test_cuda_matches_the_cpu_and_uses_every_gpu(project, precision, least):
+def test_cuda_matches_the_cpu_and_uses_every_gpu(project, model, precision, least):
     texts = documents(600, words=20)
-    ours = built(project, MINILM, texts, device="cuda", precision=precision)
-    assert least_cosine(ours, SentenceTransformer(MINILM, device="cpu").encode(texts)) >= least
+    ours = built(project, model, texts, device="cuda", precision=precision)
+    assert least_cosine(ours, plain_loop(model, texts)) >= least
     assert all(torch.cuda.max_memory_allocated(gpu) for gpu in range(torch.cuda.device_count()))
 
 
