@@ -12,6 +12,7 @@ from corpus_assets.curation.rewrite.settings import Rewrite
 from corpus_assets.curation.settings import Decontaminate, NearDedup, ParagraphDedup
 from corpus_assets.exports.settings import Export
 from corpus_assets.packs.settings import DocumentPack, ImportedPack, MergedPack
+from corpus_assets.preferences.settings import PreferencePack
 from corpus_assets.rollouts.settings import RolloutTables
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.settings import TokenShards
@@ -32,6 +33,7 @@ KINDS: dict[str, type[Settings]] = {
     "imported_pack": ImportedPack,
     "merged_pack": MergedPack,
     "sft_pack": SftPack,
+    "preference_pack": PreferencePack,
     "feature_bank": FeatureBank,
     "imported_bank": ImportedBank,
     "merged_bank": MergedBank,

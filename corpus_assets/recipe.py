@@ -236,10 +236,10 @@ class _Reader:
             for name, values in entries.items()
             if (model := _model_of(values))
         }
-        holdouts = [name for name, settings in assets.items() if settings and settings.is_holdout]
-        for name, settings in assets.items():
-            if settings and settings.obeys_holdouts:
-                graph[name] += holdouts
+        valid = {name: settings for name, settings in assets.items() if settings}
+        holdouts = [name for name, settings in valid.items() if settings.is_holdout]
+        for name, settings in valid.items():
+            graph[name] += [*(holdouts if settings.obeys_holdouts else ()), *settings.further_holdouts(valid)]
         sorter = graphlib.TopologicalSorter(graph)
         try:
             sorter.prepare()

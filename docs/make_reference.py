@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from corpus_assets.core.checks import files_match_manifest
 from corpus_assets.core.stage import Check
-from corpus_assets.exports.settings import RowExport
+from corpus_assets.exports.settings import PreferenceExport, RowExport
 from corpus_assets.kinds import KINDS
 from corpus_assets.recipe import RecipeFile
 
@@ -48,6 +48,7 @@ def _checks(checks: list[Check]) -> str:
 def _check_tables() -> str:
     kinds = (f"\n## `{kind}`\n\n{_checks(resolve_name(model.checks))}\n" for kind, model in KINDS.items())
     rows = f"\n## `export` of rows\n\n{_checks(resolve_name(RowExport.checks))}\n"
+    rows += f"\n## `export` of preferences\n\n{_checks(resolve_name(PreferenceExport.checks))}\n"
     return f"\n## Every kind\n\n{_checks([files_match_manifest])}\n" + "".join(kinds) + rows
 
 

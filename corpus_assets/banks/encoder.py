@@ -187,12 +187,12 @@ def _multiply_with_onednn(model: Any) -> None:
     """
     if platform.machine() != "x86_64" or not torch.backends.mkldnn.is_available():
         return
-    if model.dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        return
     # oneDNN and torch each keep the kernels of 1,024 shapes, which takes hundreds of MB. Batches go by length,
     # so old shapes do not come back. Both read this at their first product.
     for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(cache, "64")
+    if not _onednn_works(model.dtype):
+        return
     small = model.num_parameters() <= SMALL_MODEL_PARAMETERS
     for module in model.modules():
         if type(module) is Conv1D:  # GPT-2's linear layer, with its weight transposed
@@ -202,6 +202,16 @@ def _multiply_with_onednn(model: Any) -> None:
         weight = module.weight.t() if type(module) is Conv1D else module.weight
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_BATCH_TOKENS) if small else weight
         module.forward = partial(_linear, weight, module.bias)
+
+
+def _onednn_works(dtype: torch.dtype) -> bool:
+    """torch has no public name for these operators, so they are tried first. Without them its own products are used."""
+    weight, x = torch.arange(6, dtype=dtype).reshape(2, 3), torch.ones(1, 3, dtype=dtype)
+    try:
+        reordered = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_BATCH_TOKENS)
+        return all(torch.equal(_linear(each, None, x), x @ weight.T) for each in (weight, reordered))
+    except (AttributeError, RuntimeError, TypeError):  # also on a processor that has no bfloat16
+        return False
 
 
 def _linear(weight: torch.Tensor, bias: torch.Tensor | None, x: torch.Tensor) -> torch.Tensor:

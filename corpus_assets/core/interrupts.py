@@ -10,12 +10,14 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
 REPEAT_SECONDS = 0.1
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_INSISTING = ContextVar("insisting", default=False)
 
 
 def raise_on(*numbers: signal.Signals) -> None:
@@ -26,6 +28,11 @@ def raise_on(*numbers: signal.Signals) -> None:
 def is_interrupt(error_name: str) -> bool:
     """Python's or Dagster's."""
     return error_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError")
+
+
+def insisting_again() -> AbstractContextManager[None]:
+    """Only within the command line's own block, as the signals of any other process are not ours to handle."""
+    return insistent_interrupts() if _INSISTING.get() else nullcontext()
 
 
 @contextmanager
@@ -56,6 +63,7 @@ def insistent_interrupts() -> Iterator[None]:
 
     try:
         with undo:
+            undo.callback(_INSISTING.reset, _INSISTING.set(True))
             undo.callback(setattr, sys, "unraisablehook", report_dropped)
             sys.unraisablehook = dropped
             for number, handler in handlers.items():

@@ -77,6 +77,10 @@ class Settings(BaseModel):
         """Whether it makes training data, and so depends on every entry that `is_holdout`."""
         return False
 
+    def further_holdouts(self, _entries: Mapping[str, Settings], /) -> list[str]:
+        """Other entries of the recipe whose held-out rows it must not train on."""
+        return []
+
     @property
     def locked_fields(self) -> tuple[str, ...]:
         """The fields whose change replaces what the lock holds for this entry."""
@@ -136,8 +140,11 @@ class Recipe:
 
     def inputs_of(self, name: str) -> list[str]:
         """The entries that it names, and then the holdouts that it obeys without naming them."""
+        return list(dict.fromkeys([*self.assets[name].inputs, *self.holdouts_of(name)]))
+
+    def holdouts_of(self, name: str) -> list[str]:
         settings = self.assets[name]
-        return list(dict.fromkeys([*settings.inputs, *(self.holdouts if settings.obeys_holdouts else ())]))
+        return [*(self.holdouts if settings.obeys_holdouts else ()), *settings.further_holdouts(self.assets)]
 
     def upstream_of(self, names: Iterable[str]) -> list[str]:
         """These entries, those that they name, and so on, in build order."""

@@ -16,7 +16,9 @@ class Export(Settings):
     group = "exports"
 
     kind: Literal["export"]
-    input: Annotated[str, Refers("token_shards", "sft_pack", "rows")] = Field(description="The entry to export.")
+    input: Annotated[str, Refers("token_shards", "sft_pack", "preference_pack", "rows")] = Field(
+        description="The entry to export."
+    )
     format: Literal["megatron", "nanotron", "llmc", "olmo", "parquet", "jsonl"] = Field(
         description="The layout. Only `olmo` and `parquet` hold a loss mask. Rows take `parquet` or `jsonl`."
     )
@@ -34,7 +36,7 @@ class Export(Settings):
 
     @classmethod
     def for_inputs(cls, products: Collection[str]) -> type[Settings]:
-        return RowExport if "rows" in products else cls
+        return RowExport if "rows" in products else PreferenceExport if "preferences" in products else cls
 
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         if self.format == "jsonl":
@@ -48,6 +50,20 @@ class Export(Settings):
             yield "unpacked", "applies to `format: parquet` only; remove it"
         if self.tokenizer_name and self.format != "nanotron":
             yield "tokenizer_name", "applies to `format: nanotron` only; remove it"
+
+
+class PreferenceExport(Export):
+    """A preference pack as Parquet, with the lines for TRL's DPO or KTO trainer."""
+
+    stage = "corpus_assets.exports.preferences:STAGE"
+    checks = "corpus_assets.exports.preferences:CHECKS"
+
+    def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        if self.format != "parquet":
+            yield "format", f"{self.format} cannot hold the preferences of {self.input}; use `parquet`"
+        for field in ("unpacked", "tokenizer_name", "dropped"):
+            if getattr(self, field):
+                yield field, f"does not apply to the preferences of {self.input}; remove it"
 
 
 class RowExport(Export):

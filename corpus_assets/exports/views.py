@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import Any
 
 from corpus_assets.core.engine import Engine, stage_of
 from corpus_assets.core.errors import CorpusError
@@ -39,12 +40,16 @@ def advice(job: Job[Export], asset: Asset) -> str:
 
 
 def preview(job: Job[Export], asset: Asset) -> dict[str, str]:
-    text = printable(config_text(job, asset))
+    return as_preview(config_text(job, asset))
+
+
+def as_preview(lines: str) -> dict[str, str]:
+    text = printable(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return {"trainer_config": f"{fence}\n{text}\n{fence}"}
 
 
-def show(job: Job[Export], _asset: Asset, split: str, index: int) -> Shown:
+def show(job: Job[Any], _asset: Asset, split: str, index: int) -> Shown:
     """The input's record, which a check has found the export to hold."""
     job.input(job.settings.input)
     source, asset = Engine(job.recipe, job.observer).as_published(job.settings.input)

@@ -11,7 +11,7 @@ from corpus_assets.core.cache import cache_key
 from corpus_assets.core.checks import checks_of
 from corpus_assets.core.engine import Engine, Outcome, stage_of
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.interrupts import insistent_interrupts
+from corpus_assets.core.interrupts import insisting_again
 from corpus_assets.core.manifest import listing_sha256
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
@@ -80,7 +80,7 @@ def entry_asset(recipe: Recipe, name: str) -> dg.AssetsDefinition:
         engine: Engine = getattr(context.resources, RUN).engine
         selected = {check.name for check in context.selected_asset_check_keys}
         try:
-            with insistent_interrupts():  # Dagster has put in its own handlers
+            with insisting_again():  # Dagster has put in its own handlers
                 if key in context.selected_asset_keys:
                     outcome = engine.build(name)
                     events = [] if outcome.error else _materialization(engine, name, outcome)

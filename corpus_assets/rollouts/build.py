@@ -21,6 +21,7 @@ from corpus_assets.rollouts.loading import well_formed
 from corpus_assets.rollouts.plots import preview
 from corpus_assets.rollouts.settings import RolloutTables
 from corpus_assets.rollouts.tables import group_rows, step_row, summary_rows
+from corpus_assets.rollouts.tokens import show
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.files import Handle, handles_for
 from corpus_assets.sources.format import ROW, Rows
@@ -125,4 +126,4 @@ def _cached_batches(cache: Cache, tasks: Sequence[_Task], table: str) -> Iterato
         yield pa.ipc.read_record_batch(pa.py_buffer(entry.meta["tables"][table]), TABLES[table])
 
 
-STAGE = Stage(version=VERSION, build=build, outside=file_hashes, preview=preview)
+STAGE = Stage(version=VERSION, build=build, outside=file_hashes, preview=preview, show=show)

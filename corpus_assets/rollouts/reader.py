@@ -17,9 +17,11 @@ from corpus_assets.rollouts.join import JoinedStep, TrainRow, join_step
 from corpus_assets.rollouts.layout import ROLLOUT_DIR, TRAIN_DIR, Step, StepFiles, all_steps, is_visible
 from corpus_assets.rollouts.loading import well_formed
 from corpus_assets.rollouts.tables import group_rows, step_row, summary_rows
+from corpus_assets.rollouts.tokens import dump_tokenizer, token_rows
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from tokenizers import Tokenizer
 
 
 class RolloutIds(NamedTuple):
@@ -59,6 +61,26 @@ class DumpReader:
         """A row for each prompt group."""
         summary = self._summary(self._files(rollout_id, evaluation))
         return _frame(group_rows(summary, evaluation=evaluation), GROUPS)
+
+    def tokens(
+        self,
+        rollout_id: int,
+        sample_index: int,
+        *,
+        occurrence: int = 0,
+        start: int = 0,
+        end: int | None = None,
+        evaluation: bool = False,
+        tokenizer: Tokenizer | None = None,
+    ) -> DataFrame:
+        """A row for each token of one sample, from `start` to `end`. The dump's own tokenizer decodes them."""
+        from pandas import DataFrame
+
+        step = join_step(self.path, self._files(rollout_id, evaluation))
+        if (sample_index, occurrence) not in step.keys:
+            raise KeyError(f"Step {rollout_id} has no sample {sample_index}, occurrence {occurrence}.")
+        number = step.keys.index((sample_index, occurrence))
+        return DataFrame(token_rows(step, number, slice(start, end), tokenizer or dump_tokenizer(self.path)))
 
     def step_aggregates(self) -> DataFrame:
         """A row for each listed training step."""

@@ -14,6 +14,7 @@ import xxhash
 from corpus_assets.core.arrays import Array, groups, offsets_of, scrambled, to_numpy
 from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job
 from corpus_assets.rollouts.format import read_dump, read_numbers, read_table
 from corpus_assets.rollouts.loading import load_samples
@@ -35,6 +36,12 @@ def is_rollout(file: SourceFile) -> bool:
     return file.content.format == FORMAT
 
 
+def rewards_of(tables: Asset) -> Array:
+    """Each sample's raw reward where the train side has one, else the rollout's own, else NaN."""
+    samples = read_numbers(tables.folder, "samples", "reward", "raw_reward")
+    return np.where(np.isnan(samples["raw_reward"]), samples["reward"], samples["raw_reward"])
+
+
 def rollout_rows(
     job: Job[Any], name: str, tokenizer: TokenizerInfo, min_reward: float
 ) -> tuple[Rows, dict[str, Array]]:
@@ -48,7 +55,7 @@ def rollout_rows(
     for saved in handles_for(job, dump.tokenizer).values():
         if Path(saved.name).name == TOKENIZER_JSON:
             require_same_tokenizer(tokenizer, Path(saved.path), saved.name)
-    samples = read_numbers(asset.folder, "samples", "evaluation", "total_length", "reward", "raw_reward")
+    samples = read_numbers(asset.folder, "samples", "evaluation", "total_length")
     evidence = read_table(asset.folder, "evidence", "unfit", "text_hash", "text_hash_low", "key_hash", "key_bucket")
     counts = [file.samples for file in dump.files]
     table = np.zeros(sum(counts), ROW)
@@ -64,7 +71,7 @@ def rollout_rows(
     unfit = evidence["unfit"].drop_null().combine_chunks().dictionary_encode()
     reasons, positions = unfit.dictionary.to_pylist(), np.flatnonzero(~fit)
     dropped = {reasons[code]: positions[members] for code, members in groups(to_numpy(unfit.indices))}
-    reward = np.where(np.isnan(samples["raw_reward"]), samples["reward"], samples["raw_reward"])
+    reward = rewards_of(asset)
     dropped["no_reward"] = np.flatnonzero(fit & np.isnan(reward))
     with np.errstate(over="ignore"):
         rounded = np.float32(min_reward)  # a train side that keeps rewards in float32 makes 0.7 into 0.69999999

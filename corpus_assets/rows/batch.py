@@ -107,7 +107,7 @@ def read_row_batches(part: Part, reading: Reading) -> Iterator[tuple[Array, RowB
 
 def _other_columns(read: Batch, positions: Array, reading: Reading) -> dict[str, Column]:
     is_document = read.keys is None
-    roles = ["text"] if is_document else [role for role in read.roles if role not in OF_ANY_ROW]
+    roles = ["text"] if is_document else [role for role in read.roles if role not in (*OF_ANY_ROW, "rejected")]
     consumed = {name for role in roles for name in read.roles.get(role, ())}
     columns = {}
     for name, column in read.block.columns.items():

@@ -10,15 +10,17 @@ import numpy as np
 from corpus_assets.core.arrays import Array, offsets_of, scrambled
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.sft.encoding import MASKING_VERSION, NO_TARGET, TOO_LONG, UNTERMINATED, lost_flag
+from corpus_assets.sft.encoding import MASKING_VERSION, NO_TARGET, TOO_LONG, UNTERMINATED, template_losses
 from corpus_assets.sft.format import SftManifest, SplitCounts, ids_path, mask_path, write_manifest
 from corpus_assets.sft.inputs import from_rollouts, masked_records, offered_rows, tokenizer_of
-from corpus_assets.sft.marks import Part
 from corpus_assets.sft.packing import place
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, have_targets, ids_and_mask
+from corpus_assets.sft.turns import split_into_examples
 from corpus_assets.sft.views import preview, show, write_picture
+from corpus_assets.shards.budget import fill_budget
 from corpus_assets.shards.format import IndexPart, documents_path, dtype_name, dtype_named, write_index
+from corpus_assets.shards.mixture import Mix
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
 from corpus_assets.sources.selection import drop_duplicates_and_leaks
@@ -32,26 +34,32 @@ BLOCK_TOKENS = 2_000_000
 def build(job: Job[SftPack], folder: Path) -> Stats:
     settings, tokenizer = job.settings, tokenizer_of(job)
     job.workers.sidecar.warm()  # for a check
-    account, inputs = offered_rows(job)
+    account, inputs = offered_rows(job, settings.min_reward)
     rows = account.rows
     account.drop_undesirable()
     drop_duplicates_and_leaks(job, account)
     positions = np.flatnonzero(account.kept)
     records = masked_records(job, rows, positions)
     drop_unusable(account, positions, records)
-    longest = int(records.table["length"].max(initial=0))
-    truncated = _fit(settings, account, positions, records)
+    examples, owners = records, np.arange(len(positions))
+    if settings.turns != "all":
+        examples, owners = split_into_examples(records, ~from_rollouts(rows, positions))
+    longest = int(examples.table["length"].max(initial=0))
+    truncated = _fit(settings, account, positions[owners], examples)
+    lengths = np.bincount(owners, examples.table["length"], len(positions)).astype(np.int64)
     kept, flags = account.kept[positions], records.table["flags"]
-    lost = _losses(rows, positions, flags)
+    lost = template_losses(rows, positions, flags)
     training = kept & (rows.table["split"][positions] == TRAIN)
-    by_source = np.bincount(inputs[positions[training]], records.table["length"][training], len(settings.sources))
     if not training.any():
         raise CorpusError(_nothing_left(settings, account, lost, longest))
+    offered = account.kept & (rows.table["split"] == TRAIN)
+    copies = _copies(job, account, inputs, positions, lengths)
+    kept = copies > 0
 
     splits = {}
     for split, name in enumerate(SPLITS):
-        slots = np.flatnonzero(kept & (rows.table["split"][positions] == split))
-        splits[name] = _write_split(job, tokenizer, folder / name, rows, positions[slots], records.take(slots))
+        slots = np.repeat(np.arange(len(owners)), (copies * (rows.table["split"][positions] == split))[owners])
+        splits[name] = _write_split(job, tokenizer, folder / name, rows, positions[owners[slots]], examples.take(slots))
     manifest = SftManifest(
         sequence_length=settings.sequence_length,
         dtype=dtype_name(tokenizer.dtype),
@@ -71,13 +79,33 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
         | _totals(manifest)
         | {
             "longest_conversation": longest,
-            "rows_truncated": int(np.count_nonzero(truncated & kept)),
+            "rows_truncated": int(np.count_nonzero(truncated & kept[owners])),
             "rows_without_terminator": int(np.count_nonzero(flags[kept] & UNTERMINATED)),
             "rows_with_lost_bytes": int(np.count_nonzero(flags[kept] & LOST_BYTES)),
             "left_out_by_template": lost,
-            "source_tokens": dict(zip(settings.sources, map(int, by_source), strict=True)),
+            "further_examples": int(copies[owners].sum() - copies.sum()),
+            "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         }
+        | Mix(rows, inputs, settings, positions, copies * training, lengths).stats(offered)
     )
+
+
+def _copies(job: Job[SftPack], account: Account, inputs: Array, positions: Array, lengths: Array) -> Array:
+    """How many times each of the positions is written. Rows that the budget has no room for are dropped."""
+    rows, copies = account.rows, account.kept[positions].astype(np.int64)
+    if not job.settings.train_tokens:
+        return copies
+
+    def count_tokens(some: Array) -> Array:
+        return lengths[np.searchsorted(positions, some)].astype(np.int64)
+
+    candidates = np.flatnonzero(account.kept & (rows.table["split"] == TRAIN))
+    taken, times = fill_budget(
+        rows, inputs, candidates, job.settings, job.seed, count_tokens, np.zeros(len(rows), bool)
+    )
+    account.drop(np.setdiff1d(candidates, taken), "over_budget")
+    copies[np.searchsorted(positions, taken)] = times
+    return copies * account.kept[positions]
 
 
 def _fit(settings: SftPack, account: Account, positions: Array, records: Records) -> Array:
@@ -99,12 +127,6 @@ def _fit(settings: SftPack, account: Account, positions: Array, records: Records
     return overlong
 
 
-def _losses(rows: Rows, positions: Array, flags: Array) -> Stats:
-    """For each part that the template left out of some row: of how many, and the first."""
-    found = {name.lower(): np.flatnonzero(flags & lost_flag(part)) for name, part in Part.__members__.items()}
-    return {name: {"rows": len(at), "first": rows.place(positions[at[0]])} for name, at in found.items() if len(at)}
-
-
 def _nothing_left(settings: SftPack, account: Account, lost: Stats, longest: int) -> str:
     if longest > settings.sequence_length:
         fix = f"Conversations have up to {longest:,} tokens: raise `sequence_length`."
@@ -121,7 +143,8 @@ def _write_split(
 ) -> SplitCounts:
     size = job.settings.sequence_length
     # Conversations of one length are placed in this order, which mixes the sources within records.
-    order = np.argsort(scrambled(rows.table["text_hash"][positions], job.seed), kind="stable")
+    copy_numbers = (np.arange(len(positions)) - np.searchsorted(positions, positions)).astype(np.uint64)
+    order = np.argsort(scrambled(rows.table["text_hash"][positions] + copy_numbers, job.seed), kind="stable")
     starts, count = place(records.table["length"][order], size, job.seed, best_fit=job.settings.packing == "best_fit")
     order, starts = order[np.argsort(starts)], np.sort(starts)
     records = records.take(order)

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import string_buffers
+from corpus_assets.core.arrays import Array, string_buffers
+from corpus_assets.core.stage import Stats
 from corpus_assets.sft.marks import Part
 from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.tokens import ITEM, SegmentEncoder, have_targets
 from corpus_assets.sources.conversations import BadRow
+from corpus_assets.sources.format import Rows
 from corpus_assets.tokenizer.chat import ChatEncoder, chat_encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import BAD_ROW, LOST_BYTES, SPECIAL_TOKEN, EncodedRows
@@ -27,6 +29,12 @@ _LOST_SHIFT = 6
 
 def lost_flag(parts: Part) -> int:
     return int(parts) << _LOST_SHIFT
+
+
+def template_losses(rows: Rows, positions: Array, flags: Array) -> Stats:
+    """For each part that the template left out of some row: of how many, and the first."""
+    found = {name.lower(): np.flatnonzero(flags & lost_flag(part)) for name, part in Part.__members__.items()}
+    return {name: {"rows": len(at), "first": rows.place(positions[at[0]])} for name, at in found.items() if len(at)}
 
 
 @dataclass(frozen=True)

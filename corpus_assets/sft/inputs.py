@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from corpus_assets.sft.encoding import MaskEncoder
 from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, to_items
+from corpus_assets.sft.turns import TurnEncoder
 from corpus_assets.shards.index_checks import indexed_positions
 from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Rows
@@ -27,13 +29,13 @@ from corpus_assets.tokenizer.settings import CHATML_TOKENS
 from corpus_assets.tokenizer.template import ChatTemplate, default_template
 
 
-def tokenizer_of(job: Job[SftPack]) -> TokenizerInfo:
+def tokenizer_of(job: Job[Any]) -> TokenizerInfo:
     return read_info(job.input(job.settings.tokenizer).folder)
 
 
-def offered_rows(job: Job[SftPack]) -> tuple[Account, Array]:
+def offered_rows(job: Job[Any], min_reward: float | None) -> tuple[Account, Array]:
     """The rows of all sources, unwanted rollouts already dropped, and for each the position of its source."""
-    names, min_reward = job.settings.sources, job.settings.min_reward
+    names = job.settings.sources
     tables = [name for name in names if job.input(name).manifest.kind == "rollout_tables"]
     rows, inputs = Rows([], np.empty(0, ROW), np.empty(0, ROW), {}), np.empty(0, np.uint16)
     if others := [name for name in names if name not in tables]:
@@ -58,7 +60,7 @@ def offered_rows(job: Job[SftPack]) -> tuple[Account, Array]:
 def packed_rows(job: Job[SftPack], asset: Asset) -> tuple[Rows, list[Array]]:
     """The sources' rows, and for each split the position of each conversation. Four checks share them."""
     if packed_rows not in job.memo:
-        rows = offered_rows(job)[0].rows
+        rows = offered_rows(job, job.settings.min_reward)[0].rows
         job.memo[packed_rows] = rows, indexed_positions(rows, asset)
     return job.memo[packed_rows]
 
@@ -73,19 +75,25 @@ def masked_records(job: Job[SftPack], rows: Rows, positions: Array) -> Records:
     tokenizer, rollouts = tokenizer_of(job), from_rollouts(rows, positions)
     records = Records([], np.zeros(len(positions), RECORD))
     if len(slots := np.flatnonzero(~rollouts)):
-        _require_conversations(rows, positions[slots])
-        template = ChatTemplate(read_template(tokenizer.folder), read_named_tokens(tokenizer.folder))
-        masker = Masker(template)
-        masker.require_maskable(job.settings.tokenizer)
-        _require_stop_token(job, tokenizer)
-        encoder = MaskEncoder(tokenizer, slowness_of(job, job.settings.tokenizer, rows))
-        _add(records, slots, encode_rows(job, rows, positions[slots], encoder))
+        require_chat(job, rows, positions[slots])
+        slowness, turns = slowness_of(job, job.settings.tokenizer, rows), job.settings.turns
+        encoder = MaskEncoder(tokenizer, slowness) if turns == "all" else TurnEncoder(tokenizer, 3 * slowness, turns)
+        add_records(records, slots, encode_rows(job, rows, positions[slots], encoder))
     if len(slots := np.flatnonzero(rollouts)):
-        _add(records, slots, read_rollouts(job, rows, positions[slots], tokenizer, to_items, ITEM))
+        add_records(records, slots, read_rollouts(job, rows, positions[slots], tokenizer, to_items, ITEM))
     return records
 
 
-def _require_stop_token(job: Job[SftPack], tokenizer: TokenizerInfo) -> None:
+def require_chat(job: Job[Any], rows: Rows, positions: Array) -> None:
+    """The rows are conversations, and the tokenizer has a template that can be trained with."""
+    _require_conversations(rows, positions)
+    tokenizer = tokenizer_of(job)
+    template = ChatTemplate(read_template(tokenizer.folder), read_named_tokens(tokenizer.folder))
+    Masker(template).require_maskable(job.settings.tokenizer)
+    _require_stop_token(job, tokenizer)
+
+
+def _require_stop_token(job: Job[Any], tokenizer: TokenizerInfo) -> None:
     """Our ChatML's marks fall apart into plain tokens where the vocabulary lacks them, and generation never stops."""
     name = job.settings.tokenizer
     if read_template(tokenizer.folder) == default_template() and not is_token(tokenizer, CHATML_TOKENS[-1]):
@@ -112,7 +120,7 @@ def _require_conversations(rows: Rows, positions: Array) -> None:
             )
 
 
-def _add(records: Records, slots: Array, others: Records) -> None:
+def add_records(records: Records, slots: Array, others: Records) -> None:
     shift = len(records.paths)
     records.paths += others.paths
     records.table[slots] = others.table

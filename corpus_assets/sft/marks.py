@@ -111,7 +111,8 @@ class Marked:
         lost = Part(0)
         for turn in self.turns:
             for number, part in turn.parts.items():
-                if number not in self.first:
+                # Reasoning that is neither trained on nor printed is just what the model saw at that turn.
+                if number not in self.first and (turn.wanted or part is not Part.REASONING):
                     lost |= part
         return lost
 

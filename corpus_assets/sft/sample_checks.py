@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -46,20 +50,29 @@ class _Sample:
     guarded: bool
 
 
+def transformers_ids(job: Job[Any], chat: ChatEncoder, rows: list[tuple[Conversation, bool, bool]]) -> list[list[int]]:
+    """A row is a conversation, whether it is guarded, and whether it ends in the generation prompt."""
+    calls = [
+        chat.template.arguments_for_transformers(conversation)
+        | {"tokenize": not guarded, "add_generation_prompt": asks}
+        for conversation, guarded, asks in rows
+    ]
+    found = job.workers.sidecar.run(partial(apply_chat_template, chat.info.folder), calls)
+    for number, (_, guarded, _) in enumerate(rows):
+        if guarded:  # transformers would take the spellings in users' text for special tokens
+            texts = [chat.aliased(str(found[number]))]
+            found[number] = chat.unaliased(texts, reference_ids(chat.alias_tokenizer, texts))[0].ids.tolist()
+    return found
+
+
 @check()
 def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
     """Sampled conversations, reread from their files, are byte-equal to transformers' `apply_chat_template`."""
     chat = tools_of(tokenizer_of(job), fast=False).chat
     job.workers.sidecar.warm()  # its import takes as long as the workers take to reread the sample
     samples = _samples(job, asset, chat)
-    calls = [
-        chat.template.arguments_for_transformers(each.conversation) | {"tokenize": not each.guarded} for each in samples
-    ]
-    found = job.workers.sidecar.run(partial(apply_chat_template, chat.info.folder), calls)
+    found = transformers_ids(job, chat, [(each.conversation, each.guarded, False) for each in samples])
     for sample, expected in zip(samples, found, strict=True):
-        if sample.guarded:  # transformers would take the spellings in users' text for special tokens
-            texts = [chat.aliased(str(expected))]
-            expected = chat.unaliased(texts, reference_ids(chat.alias_tokenizer, texts))[0].ids.tolist()
         if sample.stored.ids.tolist() != expected[: job.settings.sequence_length]:
             raise CheckFailed(f"{sample.stored.place} is not what transformers renders and encodes.")
     return f"{len(samples):,} conversations are byte-equal."
@@ -100,7 +113,7 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
     files = rows.table["file"][positions]
     positions = positions[np.isin(files, files[:2])][:ROLLOUT_SAMPLES]  # each file costs a whole load
     size, found = job.settings.sequence_length, reread_rollouts(job, rows, positions)
-    for stored, (ids, mask) in zip(_stored(asset, rows, by_split, positions), found, strict=True):
+    for [stored, *_], (ids, mask) in zip(_stored(asset, rows, by_split, positions), found, strict=True):
         if not (np.array_equal(stored.ids, ids[:size]) and np.array_equal(stored.mask, mask[:size])):
             raise CheckFailed(f"{stored.place} has other tokens or another mask than the dump.")
     return f"{len(positions):,} rollouts are byte-equal."
@@ -115,13 +128,38 @@ def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample
     texts, samples = read_texts(job, rows, positions), []
     for position, text, stored in zip(positions, texts, _stored(asset, rows, by_split, positions), strict=True):
         allow = rows.files[rows.table["file"][position]].allow_special_tokens
-        samples.append(_Sample(stored, *next(chat.conversations(strings([text]), allow))))
+        conversation, guarded = next(chat.conversations(strings([text]), allow))
+        if job.settings.turns == "all":
+            samples.append(_Sample(stored[-1], conversation, guarded))
+        else:
+            samples += _by_reply(job, chat, stored, conversation, guarded)
     job.memo[_samples] = samples
     return samples
 
 
-def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -> list[_Stored]:
-    found = {}
+def _by_reply(
+    job: Job[SftPack], chat: ChatEncoder, stored: list[_Stored], conversation: Conversation, guarded: bool
+) -> Iterator[_Sample]:
+    """Pairs a row's examples with its replies by their ids, as the index does not say which is which."""
+    messages, cuts, end = conversation["messages"], [], 0
+    for role, run in groupby(messages, key=itemgetter("role")):
+        reply = list(run)
+        before = [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages[:end]]
+        cuts += [conversation | {"messages": before + reply}] * (role == "assistant")
+        end += len(reply)
+    cuts = cuts if job.settings.turns == "each" else cuts[-1:]
+    masker, left = tools_of(chat.info, fast=False).masker, {tuple(each.ids.tolist()): each for each in stored}
+    cuts = [cut for cut in cuts if "".join(masker.mask(cut).segments[1::2])]
+    for cut, ids in zip(cuts, transformers_ids(job, chat, [(cut, guarded, False) for cut in cuts]), strict=True):
+        if (example := left.pop(tuple(ids[: job.settings.sequence_length]), None)) is None:
+            raise CheckFailed(f"The row of {stored[0].place} has no example that ends at turn {len(cut['messages'])}.")
+        yield _Sample(example, cut, guarded)
+    for example in left.values():
+        raise CheckFailed(f"{example.place} ends at no reply of its conversation.")
+
+
+def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -> list[list[_Stored]]:
+    found = defaultdict(list)
     for split, indexed in zip(SPLITS, by_split, strict=True):
         if len(numbers := np.flatnonzero(positions_in(positions, indexed) >= 0)):
             pair = Pair(asset.folder / split)
@@ -130,7 +168,7 @@ def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -
             for number in numbers:
                 part = slice(starts[number], starts[number] + lengths[number])
                 place = f"{split} document {number} ({rows.place(indexed[number])})"
-                found[indexed[number]] = _Stored(place, ids[part], mask[part] != 0)
+                found[indexed[number]].append(_Stored(place, ids[part], mask[part] != 0))
     return [found[position] for position in positions]
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from corpus_assets.core.settings import OneOrMore, Positive, Refers, Settings
+from corpus_assets.shards.settings import Weights, weight_conflicts
 from corpus_assets.tokenizer.settings import MaxUnknown, TokenizerName
 
 MAX_SEQUENCE_LENGTH = 1 << 24
@@ -28,6 +29,12 @@ class SftPack(Settings):
     overlong: Literal["drop", "truncate"] = Field(
         "drop", description="What to do with a conversation longer than a record."
     )
+    turns: Literal["all", "last", "each"] = Field(
+        "all",
+        description="Train on all replies in one example, on the last alone, or on each in an example of its own.",
+    )
+    train_tokens: Positive | None = Field(None, description="A budget for the training split, prompts included.")
+    weights: Weights = None
     max_unknown: MaxUnknown = 0.01
     min_reward: float | None = Field(
         None, allow_inf_nan=False, description="The least reward of a rollout that is kept. Required with rollouts."
@@ -38,11 +45,14 @@ class SftPack(Settings):
         return True
 
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+        yield from weight_conflicts(self, kinds)
         rollouts = [name for name in self.sources if kinds.get(name) == "rollout_tables"]
         if rollouts and self.min_reward is None:
             yield "min_reward", f"is required, as {rollouts[0]} holds rollouts; set the least reward to train on"
         if not rollouts and self.min_reward is not None and all(name in kinds for name in self.sources):
             yield "min_reward", "applies to `rollout_tables` alone, and none is in `sources`; remove it"
+        if self.turns == "each" and self.overlong == "truncate":
+            yield "overlong", "would cut off the one reply that an example of `turns: each` trains on; use `drop`"
         if repeated := [name for name in self.sources if self.sources.count(name) > 1]:
             yield "sources", f"names {repeated[0]} twice; remove one"
         if not 2 <= self.sequence_length <= MAX_SEQUENCE_LENGTH:

@@ -105,12 +105,12 @@ def _origins(pair: Pair, first: int, stop: int) -> Iterator[dict[str, Any]]:
 
 def _conversation(tokenizer: TokenizerInfo, pair: Pair, document: dict[str, Any]) -> Spans:
     part = slice(document["start"], document["start"] + document["length"])
-    spans = _decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
+    spans = decoded_spans(tokenizer, pair.ids().reshape(-1)[part], pair.mask().reshape(-1)[part])
     identifier = f", id {document['id']}" if "id" in document else ""
     return [(f"── {document['source']}: {document['file']} row {document['row']}{identifier} ──\n", False), *spans]
 
 
-def _decoded_spans(tokenizer: TokenizerInfo, ids: Array, mask: Array) -> Spans:
+def decoded_spans(tokenizer: TokenizerInfo, ids: Array, mask: Array) -> Spans:
     decode = partial(tools_of(tokenizer, fast=False).encoder.tokenizer.decode, skip_special_tokens=False)
     spans = []
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(ids)]):

@@ -20,8 +20,10 @@ from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.shards.assembly import plan_shards, write_shard
 from corpus_assets.shards.budget import fill_budget
+from corpus_assets.shards.earlier_stages import follow_earlier_stages
 from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
 from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, IndexPart, documents_path, dtype_name, write_index
+from corpus_assets.shards.mixture import Mix
 from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import remember_survey
@@ -54,20 +56,18 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
     account.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
     drop_duplicates_and_leaks(job, account)
+    used = follow_earlier_stages(job, account)
     require_training_rows(account, settings.sources)
     rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows), _bos_id(settings, tokenizer))
-    positions, copies = _select(job, account, inputs, encoder)
+    offered = account.kept & (rows.table["split"] == TRAIN)
+    positions, copies = _select(job, account, inputs, encoder, used)
     records = encode_rows(job, rows, positions, encoder)
     release_freed_memory()
     copies[~drop_unusable(account, positions, records)] = 0
     require_training_rows(account, settings.sources)
 
     splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
-    by_source = np.zeros(len(settings.sources))
-    for part in (slice(start, start + ROW_GROUP) for start in range(0, len(positions), ROW_GROUP)):
-        trained = copies[part] * (rows.table["split"][positions[part]] == TRAIN) * (records.table["length"][part] + 1.0)
-        by_source += np.bincount(inputs[positions[part]], trained, len(by_source))
     stats = account.write(folder) | {
         "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
@@ -76,9 +76,13 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
         "splits": {
             name: {"documents": entry["documents"], "tokens": entry["real_tokens"]} for name, entry in splits.items()
         },
-        "source_tokens": dict(zip(settings.sources, map(int, by_source), strict=True)),
     }
-    manifest = _corpus_manifest(job, tokenizer, account, stats) | {"splits": splits}
+    training = copies * (rows.table["split"][positions] == TRAIN)
+    mix = Mix(rows, inputs, settings, positions, training, records.table["length"] + 1)
+    stats |= mix.stats(offered)
+    if settings.after:
+        stats["rows_used_earlier"] = int(np.count_nonzero(used[positions] & (training > 0)))
+    manifest = _corpus_manifest(job, tokenizer, account, stats, mix.by_input()) | {"splits": splits}
     write_json(folder / CORPUS_MANIFEST, manifest if _keeps_strided_order(job, manifest) else manifest | PERMUTED)
     write_record_audit(folder, tokenizer)
     return stats
@@ -93,7 +97,9 @@ def _bos_id(settings: TokenShards, tokenizer: TokenizerInfo) -> int | None:
     return tokenizer.bos_id
 
 
-def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: RecordEncoder) -> tuple[Array, Array]:
+def _select(
+    job: Job[TokenShards], account: Account, inputs: Array, encoder: RecordEncoder, used: Array
+) -> tuple[Array, Array]:
     """The rows to write, and how many times each."""
     rows, kept = account.rows, account.kept
     if not job.settings.train_tokens:
@@ -107,7 +113,7 @@ def _select(job: Job[TokenShards], account: Account, inputs: Array, encoder: Rec
 
     training = rows.table["split"] == TRAIN
     candidates, held_out = np.flatnonzero(kept & training), np.flatnonzero(kept & ~training)
-    taken, copies = fill_budget(rows, inputs, candidates, job.settings, job.seed, count_tokens)
+    taken, copies = fill_budget(rows, inputs, candidates, job.settings, job.seed, count_tokens, used)
     account.drop(np.setdiff1d(candidates, taken, assume_unique=True), "over_budget")
     return np.concatenate([taken, held_out]), np.concatenate([copies, np.ones(len(held_out), np.int32)])
 
@@ -168,7 +174,9 @@ def _index_parts(rows: Rows, positions: Array, order: Array, offsets: Array) -> 
         yield bounds[:-1], np.diff(bounds), origins["file"], origins["row"]
 
 
-def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats) -> dict[str, Any]:
+def _corpus_manifest(
+    job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats, by_input: Stats
+) -> dict[str, Any]:
     rows, settings = account.rows, job.settings
     codes, counts = np.unique(rows.table["kind"][account.kept], return_counts=True)
     bos_id = _bos_id(settings, tokenizer)
@@ -195,7 +203,7 @@ def _corpus_manifest(job: Job[TokenShards], tokenizer: TokenizerInfo, account: A
         "selected_rows": stats["rows_kept"],
         "rows_repeated": stats["rows_repeated"],
         "exact_duplicate_rows_removed": stats["dropped"].get("duplicate", 0),
-        "source_tokens": stats["source_tokens"],
+        "source_tokens": by_input,
         "kinds": {rows.kinds[code]: count for code, count in zip(codes.tolist(), counts.tolist(), strict=True) if code},
         "sources_with_special_tokens": sorted(
             {file.source for file in rows.files if file.allow_special_tokens or file.content.columns.conversation}

@@ -20,6 +20,7 @@ from corpus_assets.shards.index_checks import (
     rows_balance,
     splits_are_disjoint,
 )
+from corpus_assets.shards.mixture_checks import budget_is_met, earlier_stages_are_respected, tokens_follow_weights
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import Survey, count_id, surveys
 from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE, Rows
@@ -163,20 +164,6 @@ def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
     return f"{compared:,} records are byte-equal."
 
 
-@check(blocking=False)
-def budget_is_met(job: Job[TokenShards], asset: Asset) -> str:
-    """The sources could fill `train_tokens`, and without repeating rows."""
-    wanted, stats = job.settings.train_tokens, asset.manifest.stats
-    found = Stream(asset.folder, "train").real_tokens
-    if wanted and found < wanted:
-        raise CheckFailed(f"The sources hold {found:,} training tokens, short of the {wanted:,} asked for.")
-    if stats["rows_repeated"]:
-        raise CheckFailed(
-            f"`weights` asked for more than a source holds: {stats['rows_repeated']:,} records are repeats."
-        )
-    return f"{found:,} training tokens, no row twice."
-
-
 CHECKS = [
     index_matches_stream,
     ids_in_range,
@@ -189,6 +176,8 @@ CHECKS = [
     flagged_rows_are_left_out,
     rows_balance,
     samples_match_reference,
+    tokens_follow_weights,
+    earlier_stages_are_respected,
     held_out_splits_have_rows,
     budget_is_met,
     no_bytes_lost,

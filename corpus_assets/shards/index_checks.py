@@ -66,11 +66,11 @@ def holdouts_are_barred(job: Job[Any], asset: Asset) -> str:
 
 def require_barred(job: Job[Any], indexed: Callable[[], tuple[Rows, list[Array]]]) -> str:
     """It goes by the holdouts as they are published now, which the asset may know nothing of."""
-    if not job.recipe.holdouts:
+    if not (holdouts := list(dict.fromkeys([*job.recipe.holdouts, *job.recipe.holdouts_of(job.name)]))):
         return "The recipe holds no source out whole."
     rows, by_split = indexed()
     training, count = rows.table[by_split[TRAIN]], 0
-    for name in job.recipe.holdouts:
+    for name in holdouts:
         if (holdout := job.store.published(name)) is None:
             raise CheckFailed(f"{name} has not been built, so its rows may be trained on. Build again.")
         held = read_rows(holdout.folder).table
@@ -82,7 +82,7 @@ def require_barred(job: Job[Any], indexed: Callable[[], tuple[Rows, list[Array]]
                 f"{rows.place(by_split[TRAIN][shared][0])}. Build again to drop them."
             )
         count += len(held)
-    return f"None of the {count:,} rows of {format_list(job.recipe.holdouts)} is trained on."
+    return f"None of the {count:,} rows of {format_list(holdouts)} is trained on."
 
 
 def require_disjoint(rows: Rows, by_split: list[Array]) -> str:
@@ -121,7 +121,8 @@ def require_few_unknown(job: Job[Any], unknown: int, total: int) -> str:
 @check()
 def rows_balance(job: Job[Any], asset: Asset) -> str:
     """Every row of the sources is a document, or is listed in dropped.parquet."""
-    kept = sum(_document_counts(asset).values()) - asset.manifest.stats.get("rows_repeated", 0)
+    extra = sum(asset.manifest.stats.get(name, 0) for name in ("rows_repeated", "further_examples"))
+    kept = sum(_document_counts(asset).values()) - extra
     return require_balance(asset, rows_read=rows_offered(job, job.settings.sources), rows_kept=kept)
 
 

@@ -15,6 +15,7 @@ from corpus_assets.sources.columns import OF_ANY_ROW, Roles, Shape, roles_among,
 from corpus_assets.sources.conversations import BadRow, split_key
 from corpus_assets.sources.conversations.cells import Cells
 from corpus_assets.sources.conversations.fields import Findings
+from corpus_assets.sources.conversations.preferences import to_preference
 from corpus_assets.sources.conversations.rows import to_conversation
 from corpus_assets.sources.format import FLAGGED_REPLY, UNDESIRABLE, Content
 from corpus_assets.sources.formats.base import Block, has_value
@@ -53,7 +54,9 @@ def document_batch(block: Block, content: Content) -> Batch:
     return batch
 
 
-def conversation_batch(block: Block, content: Content, positions: Iterable[int]) -> Batch:
+def conversation_batch(
+    block: Block, content: Content, positions: Iterable[int], *, with_preference: bool = False
+) -> Batch:
     """Of the rows at these positions."""
     columns, roles = content.columns, roles_among(block.columns, content.columns)
     batch = Batch(block, roles, strings([]))
@@ -68,7 +71,7 @@ def conversation_batch(block: Block, content: Content, positions: Iterable[int])
         filled = {name: value for name, column in values if _is_filled(value := column[position])}
         cells, conversation = Cells(filled, roles, columns.named, typed, Findings(ignore)), None
         try:
-            conversation = to_conversation(cells)
+            conversation = to_preference(cells) if with_preference else to_conversation(cells)
             texts.append(msgspec.json.encode(conversation) if conversation else b"")
         except (BadRow, RecursionError) as error:
             block.problems.setdefault(position, TOO_DEEP if isinstance(error, RecursionError) else str(error))

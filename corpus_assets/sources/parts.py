@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -79,15 +80,18 @@ def _distinct(indices: Array) -> tuple[Array, Array]:
     return distinct, inverse.astype(np.uint32)
 
 
-def read_texts(job: Job[Any], rows: Rows, positions: Array) -> list[str]:
+def read_texts(job: Job[Any], rows: Rows, positions: Array, *, with_preference: bool = False) -> list[str]:
     """The text of a few rows, for samples and checks. An earlier release may have read other text from a row."""
     parts = parts_of(job, rows, positions)
     costs = [_rereading_cost(part) for part, _, _ in parts]
-    found = job.workers.map(_texts_of, [part for part, _, _ in parts], label="sampling", costs=costs)
+    tasks = [replace(part, with_preference=with_preference) for part, _, _ in parts]
+    found = job.workers.map(_texts_of, tasks, label="sampling", costs=costs)
     texts = [""] * len(positions)
     for (_, slots, inverse), part_texts in zip(parts, found, strict=True):
         for slot, index in zip(slots.tolist(), inverse.tolist(), strict=True):
             texts[slot] = part_texts[index]
+    if with_preference:  # These are not the texts that were hashed.
+        return texts
     for position, text in zip(positions.tolist(), texts, strict=True):
         row = rows.table[position]
         seed = int(rows.files[row["file"]].content.columns.conversation)

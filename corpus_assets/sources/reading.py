@@ -80,6 +80,7 @@ class Part:
     bunch: Bunch
     indices: Array  # ascending and distinct
     bytes: int  # of their text
+    with_preference: bool = False  # whether conversations are read with their rejected answer
 
 
 def read_batches(bunch: Bunch, *, every_column: bool = False) -> Iterator[Batch]:
@@ -122,7 +123,7 @@ def read_selected(part: Part, wanted: Wanted) -> Iterator[tuple[Array, Array, Ba
             block, at = joined_blocks([block for _, block in origins]), np.searchsorted(present, indices)
             content = bunch.pieces[holders[origins[0][0]]].content
             if columns.conversation:
-                batch = conversation_batch(block, content, at.tolist())
+                batch = conversation_batch(block, content, at.tolist(), with_preference=part.with_preference)
             else:
                 batch = document_batch(block, content)
                 batch.texts = batch.texts if len(indices) == block.size else batch.texts.take(to_arrow(at))

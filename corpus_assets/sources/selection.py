@@ -74,7 +74,12 @@ def drop_duplicates_and_leaks(job: Job[Any], account: Account) -> None:
         account.drop(later, "duplicate", rows.table[firsts[later]])
     duplicates, originals = _duplicates(rows.table)
     account.drop(duplicates, "duplicate", rows.table[originals])
-    drop_leaks(account, rows)
+    drop_all_leaks(job, account)
+
+
+def drop_all_leaks(job: Job[Any], account: Account) -> None:
+    """Of what the rows themselves hold out, and of what the recipe does."""
+    drop_leaks(account, account.rows)
     if holdouts := [name for name in job.input_hashes if name not in job.settings.inputs]:
         drop_leaks(account, input_rows(job, holdouts)[0])
 

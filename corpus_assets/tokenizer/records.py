@@ -112,7 +112,9 @@ def slowness_of(job: Job[Any], tokenizer: str, rows: Rows) -> int:
     return CHAT_SLOWNESS if any(file.content.columns.conversation for file in rows.files) else 1
 
 
-def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder) -> Records:
+def encode_rows(
+    job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder, *, with_preference: bool = False
+) -> Records:
     """A record for each position. Only rows that the cache lacks are read and tokenized."""
     keys = {
         (allow, conversation): cache_key(allow, encoder.key(conversation=conversation))
@@ -122,7 +124,10 @@ def encode_rows(job: Job[Any], rows: Rows, positions: Array, encoder: RowEncoder
         job, rows, positions, "tokens", lambda file: keys[file.allow_special_tokens, file.content.columns.conversation]
     )
     files = (rows.files[rows.table["file"][positions[slots[0]]]] for _, slots, _ in parts)
-    tasks = [_Task(part, file.allow_special_tokens) for (part, _, _), file in zip(parts, files, strict=True)]
+    tasks = [
+        _Task(replace(part, with_preference=with_preference), file.allow_special_tokens)
+        for (part, _, _), file in zip(parts, files, strict=True)
+    ]
     cache = job.cache("tokens", [])
     paths = [cache.path(task.part.bunch.key) for task in tasks]
     costs = [

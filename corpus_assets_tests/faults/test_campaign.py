@@ -45,6 +45,7 @@ ASSETS = {
     "others": ({"kind": "imported_pack", "path": "pack_b"}, "pack_b/epoch_0/doc_len.npy"),
     "merged": ({"kind": "merged_pack", "packs": ["theirs", "others"], "epochs": 2}, "pack_a/tokens.npy"),
     "sft": ({"kind": "sft_pack", "sources": ["chats"], "tokenizer": "bpe", "sequence_length": 256}, "raw/chats.jsonl"),
+    "pairs": ({"kind": "preference_pack", "sources": ["chats"], "tokenizer": "bpe"}, "raw/chats.jsonl"),
     "megatron": ({"kind": "export", "input": "shards", "format": "megatron"}, WEB),
     "bank": ({"kind": "feature_bank", "episodes": "episodes", "model": "model"}, "episodes/train.jsonl"),
     "bank_a": ({"kind": "imported_bank", "path": "a", "episodes": "a_episodes"}, "a/features.f16.npy"),
@@ -70,7 +71,10 @@ def write_inputs(project, version):
     for part in range(1 + version):
         project.jsonl(f"raw/web-{part}.jsonl", documents(60 + version, seed=part))
     answers = documents(30 * version, seed=7, words=8)
-    project.jsonl("raw/chats.jsonl", [{"question": f"Why {n}?", "answer": text} for n, text in enumerate(answers)])
+    project.jsonl(
+        "raw/chats.jsonl",
+        [{"question": f"Why {n}?", "answer": text, "rejected": "No."} for n, text in enumerate(answers)],
+    )
     for seed, name in enumerate("ab", 10):
         write_pack(project.root / f"pack_{name}", random_pieces(20 * version, seed), random_pieces(3, seed + 5))
         samples.write_foreign(project, name, documents(12 * version, seed=seed, words=4))

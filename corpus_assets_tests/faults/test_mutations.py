@@ -7,6 +7,7 @@ from importlib import import_module
 from pkgutil import resolve_name
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -37,6 +38,10 @@ def rewrite(path, change):
     if path.suffix == ".parquet":
         table = pq.read_table(path)
         pq.write_table(table.take(change(np.arange(len(table)))), path)
+    elif path.suffix == ".arrow":
+        table = pa.ipc.open_file(path.read_bytes()).read_all()
+        with pa.ipc.new_file(path, table.schema) as file:
+            file.write_table(table.take(change(np.arange(len(table)))))
     elif path.suffix == ".npy":
         np.save(path, change(np.load(path)))
     else:
@@ -103,6 +108,11 @@ WRITTEN_WRONGLY = {
         in_file("rows.parquet", halve),
         in_column("rows.parquet", "bytes"),
         in_column("rows.parquet", "key_hash"),
+    ],
+    "preference_pack": [
+        in_file("train.arrow", halve),
+        in_file("train.arrow", shift),
+        in_column("train.documents.parquet", "row"),
     ],
     "tokenizer": [
         in_json("tokenizer.json", swap_ids),

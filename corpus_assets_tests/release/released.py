@@ -31,6 +31,8 @@ LATER_ENTRIES = {
     "tidy": {"kind": "rewrite", "sources": "good", "steps": ["fix_unicode", "c4_lines", "redact_pii"]},
     "paragraphs": {"kind": "paragraph_dedup", "sources": "web", "min_words": 5},
     "public": {"kind": "export", "input": "tidy", "format": "parquet"},
+    "pairs": {"kind": "preference_pack", "sources": "rl", "tokenizer": "chat_tokenizer", "min_reward_gap": 0},
+    "dpo": {"kind": "export", "input": "pairs", "format": "parquet"},
 }
 
 

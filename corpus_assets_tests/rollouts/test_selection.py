@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
+from corpus_assets.rollouts import DumpReader
 from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.rollouts.dumps import aged, edited
 from data.make_dump import Ranks, text_sample, write_demo, write_rollout, write_step
@@ -243,3 +244,27 @@ def test_a_reward_that_was_rounded_to_float32_still_reaches_its_own_value(projec
     project.edit("best", min_reward=0.7)
     project.build()
     assert dropped(project) == {("dump/rollout_data/0.pt", 2): "low_reward"}
+
+
+def test_a_samples_tokens_stand_beside_its_mask_and_log_probabilities(project, dump, tokenizer):
+    samples = [said(tokenizer, index) for index in range(4)]
+    length = samples[3]["response_length"]
+    samples[3]["loss_mask"] = [0] + [1] * (length - 1)
+    train = write_step(dump, 0, samples, Ranks(context=2))[3]
+    tokens = DumpReader(dump).tokens(0, 3, start=-length - 2, tokenizer=tokenizer)
+    assert tokens["token_id"].tolist() == samples[3]["tokens"][-length - 2 :]
+    assert "".join(tokens["text"][2:]).startswith("the caf")
+    assert tokens["trained"].tolist() == [False] * 3 + [True] * (length - 1)
+    assert tokens["log_prob_diff"][:2].isna().all()
+    assert np.allclose(tokens["train_log_prob"][2:], train["log_probs"])
+    assert np.allclose(
+        tokens["log_prob_diff"][2:], np.asarray(train["log_probs"]) - np.asarray(train["rollout_log_probs"])
+    )
+    with pytest.raises(KeyError, match="no sample 9"):
+        DumpReader(dump).tokens(0, 9)
+
+    project.write("dump/tokenizer/tokenizer.json", tokenizer.to_str())
+    project.build("rl")
+    last = project.cli("show", "rl", "3").stdout.splitlines()[-1]
+    assert f"{tokens['log_prob_diff'].iloc[-1]:.4f}" in last
+    assert last.endswith(f"⟦{tokens['text'].iloc[-1]!r}⟧")

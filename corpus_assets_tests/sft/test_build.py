@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from corpus_assets.core.engine import stage_of
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.recipe import load_recipe
+from corpus_assets.sft import turns
 from corpus_assets_tests.project import hub_tokenizer
 from corpus_assets_tests.sft.chats import TOOLS, A, S, T, U, call, chat, source_of
 from corpus_assets_tests.sft.packs import (
@@ -260,3 +261,57 @@ def test_min_reward_goes_with_rollouts(project):
 def test_a_template_that_would_never_end_is_refused(project):
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     assert "Mend its uses of `range`" in sft_project(project, dialogues(3), endless + CHATML).error()
+
+
+def test_weights_share_a_budget_and_repeat_a_short_source(project):
+    sft_project(project, dialogues(300)).jsonl("rare.jsonl", dialogues(10, seed=1))
+    project.recipe(
+        **{name: {"kind": "source", "files": files} for name, files in (("chat", "raw"), ("rare", "rare.jsonl"))},
+        tok={"kind": "tokenizer", "pretrained": "model"},
+        sft={"kind": "sft_pack", "sources": ["chat", "rare"], "tokenizer": "tok", "train_tokens": 20_000},
+    )
+    assert 20_000 <= project.build()["sft"].stats["splits"]["train"]["tokens"] < 20_500
+    project.edit("sft", weights={"chat": 3, "rare": 1})
+    outcome, index = project.build()["sft"], project.table("sft/train.documents.parquet")
+    rare = [row for row in index if row["source"] == "rare"]
+    assert sum(row["length"] for row in rare) / sum(row["length"] for row in index) == pytest.approx(0.25, abs=0.01)
+    assert outcome.stats["rows_repeated"] == len(rare) - 10 > 0
+    assert outcome.stats["mix"]["rare"]["epochs"] == len(rare) / 10
+    assert "repeats" in warnings_of(outcome)["budget_is_met"]
+
+
+def reasoned(name, count):
+    turns = ((U(f"ask {name}{n}"), A(f"say {name}{n}", reasoning_content=f"ponder {name}{n}")) for n in range(count))
+    return chat(*(turn for pair in turns for turn in pair))
+
+
+def trained_texts(project):
+    (ids, mask), decode = arrays(project), built_tokenizer(project).decode
+    parts = (slice(row["start"], row["start"] + row["length"]) for row in project.table("sft/train.documents.parquet"))
+    return [decode(ids[part][mask[part] != 0].tolist(), skip_special_tokens=False) for part in parts]
+
+
+@pytest.mark.parametrize(
+    ("turns", "expected"), [("each", ["a0", "a1", "a2", "b0", "c1"]), ("last", ["a2", "b0", "c1"])]
+)
+def test_each_replys_reasoning_is_trained_once_where_the_template_drops_earlier_ones(project, turns, expected):
+    rows = [reasoned("a", 3), chat(U("unanswered")), reasoned("b", 1), reasoned("c", 2), reasoned("d" * 300, 2)]
+    rows[3]["messages"][1]["weight"] = 0
+    outcome = sft_project(project, rows, source_of("qwen3"), turns=turns, sequence_length=300).build()["sft"]
+    found = sorted(re.findall(r"(?:ask|ponder|say) \w+", text) for text in trained_texts(project))
+    assert found == [[f"ponder {name}", f"say {name}"] for name in expected]
+    assert reasons(project) == {1: "no_target", 4: "overlong"}
+    assert list(warnings_of(outcome)) == ["conversations_fit"]
+
+
+def test_examples_of_each_reply_fill_a_weighted_budget(project):
+    sft_project(project, dialogues(20), turns="each", train_tokens=9000, weights={"chat": 1})
+    stats = project.build()["sft"].stats
+    assert len(set(trained_texts(project))) == sum(1 + n % 3 for n in range(20))
+    assert stats["splits"]["train"]["documents"] == 20 + stats["rows_repeated"] + stats["further_examples"]
+
+
+def test_a_build_that_skips_a_reply_is_not_published(project, monkeypatch):
+    replies = turns._replies
+    monkeypatch.setattr(turns, "_replies", lambda *arguments: replies(*arguments)[-2:])
+    assert "has no example that ends at turn 2" in sft_project(project, dialogues(3), turns="each").error()

@@ -13,8 +13,8 @@ from corpus_assets.sources.formats.base import folded
 from corpus_assets.sources.spellings import LOSS_FLAGS
 
 QUOTED_WORDS = 8  # a context this long that the prompt already holds is not given twice
-_BOOLEANS = {"true": True, "false": False}
-_FLAG_VALUES = _BOOLEANS | {"1": True, "1.0": True, "0": False, "0.0": False}
+BOOLEANS = {"true": True, "false": False}
+_FLAG_VALUES = BOOLEANS | {"1": True, "1.0": True, "0": False, "0.0": False}
 
 
 def add_context(cells: Cells, messages: list[Message]) -> None:
@@ -74,7 +74,7 @@ def add_reasoning(cells: Cells, reply: Message) -> None:
     if reply["role"] != "assistant" or not cells.of("think"):
         return
     name, value = cells.of("think")[0]
-    if "think" not in cells.named and (isinstance(value, dict | list) or str(value).lower() in _BOOLEANS):
+    if "think" not in cells.named and (isinstance(value, dict | list) or str(value).lower() in BOOLEANS):
         return  # `thinking: true` is a switch, not the reasoning
     reasoning = plain_text(value, name, cells.findings)
     if "reasoning_content" in reply or END_THINK in reply["content"]:
@@ -113,7 +113,7 @@ def is_undesirable(cells: Cells) -> bool:
     """A label counts only where it is true or false: 0 and 1 may be the numbers of two classes."""
     verdicts = []
     for name, value in cells.of("label"):
-        if (verdict := _BOOLEANS.get(str(value).strip().lower())) is not None:
+        if (verdict := BOOLEANS.get(str(value).strip().lower())) is not None:
             del cells.left[name]
             verdicts.append(verdict)
         elif "label" in cells.named:

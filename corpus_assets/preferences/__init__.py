@@ -1,0 +1,1 @@
+"""Preference packs: pairs for DPO, and labelled answers for KTO."""
