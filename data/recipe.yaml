@@ -21,6 +21,7 @@ assets:
   sft:      {kind: sft_pack, sources: [questions], tokenizer: smollm}
   rl_run:   {kind: rollout_tables, path: raw/rollouts, validation: 0.05, test: 0.05}
   best_rollouts: {kind: sft_pack, sources: [rl_run], tokenizer: smollm, min_reward: 1}
+  rollout_pairs: {kind: preference_pack, sources: [rl_run], tokenizer: smollm, min_reward_gap: 0.5}
 
   # A vector for every distinct text.
   bank_a: {kind: feature_bank, episodes: raw/episodes_a, model: sentence-transformers/all-MiniLM-L6-v2}

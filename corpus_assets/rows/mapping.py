@@ -46,7 +46,9 @@ class Mapped:
     def table(self, without: Sequence[str] = ()) -> pa.Table:
         """All results in the order of the positions. It is for small ones, such as a few numbers a row."""
         slots, tables = zip(*((at, table.drop_columns(list(without))) for at, table in self.tables()), strict=True)
-        return concatenated(list(tables)).take(to_arrow(np.argsort(np.concatenate(slots))))
+        # The parts stay mapped from the cache. `take` copies all that it is given, so it gets a column at a time.
+        whole, order = concatenated(list(tables)), to_arrow(np.argsort(np.concatenate(slots)))
+        return pa.table([column.combine_chunks().take(order) for column in whole.columns], whole.column_names)
 
 
 def map_batches(

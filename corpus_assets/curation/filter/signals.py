@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus_assets.core.errors import CorpusError, require_extra
+from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.filter.classifier import SequenceClassifier, fasttext_signals
 from corpus_assets.curation.filter.domains import domain_signals, url_columns
@@ -71,7 +72,8 @@ class Scorer:
 
     def _add(self, label: str, function: BatchFunction, version: object, **options: Any) -> None:
         table = self.map(label, function, version, **options).table(without=[EXCERPT])
-        self.signals |= {name: table[name].combine_chunks() for name in table.column_names}
+        self.signals |= {name: table[name].chunk(0) for name in table.column_names}
+        release_freed_memory()
 
     def _model(self, field: str) -> Model:
         model = find_model(self._job, field)

@@ -54,11 +54,13 @@ _classes = np.zeros(0x110000, np.uint8)  # filled as characters are met: all of 
 
 def quality_signals(texts: pa.LargeStringArray) -> dict[str, pa.Array]:
     offsets, data = string_buffers(texts)
-    points, bounds, unseen = _decode(offsets, np.array(data), _classes)
-    for point in np.unique(unseen).tolist():
-        _classes[point] = _class_of(chr(point))
+    points, kinds, bounds = _decode(offsets, np.array(data), _classes)
+    if len(unseen := np.flatnonzero(kinds == UNSEEN)):
+        for point in np.unique(points[unseen]).tolist():
+            _classes[point] = _class_of(chr(point))
+        kinds[unseen] = _classes[points[unseen]]
     results = np.zeros((len(SIGNALS), len(texts)))
-    _measure_all(points, bounds, _classes, results)
+    _measure_all(points, kinds, bounds, results)
     return dict(zip(SIGNALS, map(to_arrow, results), strict=True))
 
 
@@ -70,11 +72,12 @@ def _class_of(character: str) -> int:
 
 @compiled
 def _decode(offsets: Array, data: Array, classes: Array) -> tuple[Array, Array, Array]:
-    """UTF-8 to code points, where each text starts among them, and those that have no class yet."""
+    """UTF-8 to code points, the class of each, and where each text starts among them."""
     points, bounds, count = np.empty(len(data), np.uint32), np.zeros(len(offsets), np.int64), 0
+    kinds = np.empty(len(data), classes.dtype)
     for row in range(len(offsets) - 1):
-        at = offsets[row]
-        while at < offsets[row + 1]:
+        at, stop = offsets[row], offsets[row + 1]
+        while at < stop:
             point = np.int64(data[at])
             at += 1
             if point >= 0xC0:
@@ -83,10 +86,10 @@ def _decode(offsets: Array, data: Array, classes: Array) -> tuple[Array, Array, 
                 for _ in range(following):
                     point = point << 6 | data[at] & 0x3F
                     at += 1
-            points[count] = point
+            points[count], kinds[count] = point, classes[point]
             count += 1
         bounds[row + 1] = count
-    return points, bounds, points[:count][classes[points[:count]] == UNSEEN]
+    return points[:count], kinds[:count], bounds
 
 
 @inlined
@@ -253,10 +256,9 @@ def _phrases_in(text: Array, start: int, stop: int) -> int:
 
 
 @compiled
-def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) -> None:
+def _measure_lines(text: Array, kinds: Array, breaks: Array, word_starts: Array, out: Array) -> None:
     size = len(text)
-    ends = np.flatnonzero(text == NEWLINE)
-    ends = ends if size and text[-1] == NEWLINE else np.append(ends, size)
+    ends = breaks if size and text[-1] == NEWLINE else np.append(breaks, size)
     filled, content = np.empty((len(ends), 2), np.int64), np.empty((len(ends), 2), np.int64)
     filled_count = content_count = bullets = trailing = punctuated = short = content_words = word = 0
     for number, end in enumerate(ends):
@@ -305,10 +307,11 @@ def _measure_lines(text: Array, kinds: Array, word_starts: Array, out: Array) ->
 
 
 @compiled
-def _measure_paragraphs(text: Array, kinds: Array, out: Array) -> None:
+def _measure_paragraphs(text: Array, kinds: Array, breaks: Array, out: Array) -> None:
     start, stop = _stripped(kinds, 0, len(text))
-    edges, breaks = [start], start + np.flatnonzero(text[start:stop] == NEWLINE)
-    for at in breaks:  # A run of two or more line breaks ends one paragraph, and starts the next.
+    edges = [start]
+    # A run of two or more line breaks ends one paragraph, and starts the next.
+    for at in breaks[np.searchsorted(breaks, start) : np.searchsorted(breaks, stop)]:
         follows, precedes = text[at - 1] == NEWLINE, text[at + 1] == NEWLINE
         if follows != precedes:
             edges.append(at + follows)
@@ -318,12 +321,13 @@ def _measure_paragraphs(text: Array, kinds: Array, out: Array) -> None:
 
 
 @compiled
-def _measure_all(points: Array, bounds: Array, classes: Array, results: Array) -> None:
+def _measure_all(points: Array, classes: Array, bounds: Array, results: Array) -> None:
     for row in range(len(bounds) - 1):
         text, out = points[bounds[row] : bounds[row + 1]], np.zeros(len(results))
-        kinds = classes[text]
+        kinds = classes[bounds[row] : bounds[row + 1]]
         hashes, spans = _find_words(text, kinds, out)
         _measure_ngrams(hashes, spans, len(text), out)
-        _measure_lines(text, kinds, spans[:, 0].copy(), out)
-        _measure_paragraphs(text, kinds, out)
+        breaks = np.flatnonzero(text == NEWLINE)
+        _measure_lines(text, kinds, breaks, spans[:, 0].copy(), out)
+        _measure_paragraphs(text, kinds, breaks, out)
         results[:, row] = out
