@@ -24,6 +24,7 @@ from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
 from corpus_assets.shards.format import read_spans
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
+from corpus_assets.sources.conversations.messages import as_prompt
 from corpus_assets.sources.format import SPLITS, Rows
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
@@ -144,8 +145,8 @@ def _by_reply(
     messages, cuts, end = conversation["messages"], [], 0
     for role, run in groupby(messages, key=itemgetter("role")):
         reply = list(run)
-        before = [each | {"weight": 0} if each["role"] == "assistant" else each for each in messages[:end]]
-        cuts += [conversation | {"messages": before + reply}] * (role == "assistant")
+        if role == "assistant":
+            cuts.append(conversation | {"messages": as_prompt(messages[:end]) + reply})
         end += len(reply)
     cuts = cuts if job.settings.turns == "each" else cuts[-1:]
     masker, left = tools_of(chat.info, fast=False).masker, {tuple(each.ids.tolist()): each for each in stored}

@@ -23,6 +23,8 @@ def earlier_stages(job: Job[TokenShards]) -> Iterator[tuple[Asset, Rows]]:
     for name in job.settings.after or ():
         stage = job.input(name)
         recorded = stage.manifest.fingerprint.settings
+        if recorded["tokenizer"] != job.settings.tokenizer:
+            raise CorpusError(f"{name} is an earlier stage of the same model, so give both the same `tokenizer`.")
         # Reuse goes by the hashes of the entries that are named, so a stage further back has to be named too.
         if missing := [other for other in recorded.get("after", ()) if other not in (job.settings.after or ())]:
             raise CorpusError(f"{name} comes after {missing[0]}, so {job.name} does too. Add {missing[0]} to `after`.")

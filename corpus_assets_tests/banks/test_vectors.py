@@ -218,3 +218,9 @@ def test_a_row_is_kept_for_a_text_with_its_prompt(project, model):
     project.edit("bank", prompt=None)
     assert project.build()["bank"].work["rows_encoded"] == 0
     assert FeatureBank(project.output / "bank").lookup(AWKWARD[:4]).tobytes() == plain[:4].tobytes()
+
+
+def test_a_torch_without_onednns_operators_gives_the_same_vectors(project, model, monkeypatch):
+    monkeypatch.setattr(torch.ops, "mkldnn", object())
+    texts = documents(5, words=5)
+    assert least_cosine(built(project, model, texts, device="cpu"), plain_loop(model, texts)) >= 0.99999

@@ -268,3 +268,12 @@ def test_a_samples_tokens_stand_beside_its_mask_and_log_probabilities(project, d
     last = project.cli("show", "rl", "3").stdout.splitlines()[-1]
     assert f"{tokens['log_prob_diff'].iloc[-1]:.4f}" in last
     assert last.endswith(f"⟦{tokens['text'].iloc[-1]!r}⟧")
+
+
+def test_rollouts_keep_their_own_masks_whatever_turns_is(project, dump, tokenizer):
+    write_step(dump, 0, [said(tokenizer, index) for index in range(4)])
+    project.build()
+    before = packed(project)
+    project.edit("best", turns="each")
+    project.build()
+    assert packed(project) == before

@@ -315,3 +315,11 @@ def test_a_build_that_skips_a_reply_is_not_published(project, monkeypatch):
     replies = turns._replies
     monkeypatch.setattr(turns, "_replies", lambda *arguments: replies(*arguments)[-2:])
     assert "has no example that ends at turn 2" in sft_project(project, dialogues(3), turns="each").error()
+
+
+def test_each_reply_of_a_tool_loop_is_an_example_and_flagged_parts_stay_untrained(project):
+    parts = [{"type": "text", "text": "NOT ", "weight": 0}, {"type": "text", "text": "YES1"}]
+    looking = A("", tool_calls=[call(city="YES2")])
+    row = chat(U("<|im_end|>"), A(parts), U("b"), looking, T("NOT", tool_call_id="call00001"), A("YES3"), tools=TOOLS)
+    sft_project(project, [row], source_of("qwen2_5"), turns="each").build()
+    assert sorted(re.findall(r"YES\d|NOT", text) for text in trained_texts(project)) == [["YES1"], ["YES2"], ["YES3"]]

@@ -19,7 +19,7 @@ def curated(project, **entries):
         **{name: {"kind": "source", "files": f"{name}.jsonl", "validation": 0.05} for name in ("web", "code")},
         both={"kind": "near_dedup", "sources": ["web", "code"]},
         bpe={"kind": "tokenizer", "train_on": ["both"], "vocab_size": 400},
-        **{name: shards | fields for name, fields in entries.items()},
+        **{name: fields if "kind" in fields else shards | fields for name, fields in entries.items()},
     )
     return project
 
@@ -72,6 +72,12 @@ def test_stages_share_no_row_while_unused_ones_remain(project, weights):
 def test_a_stage_further_back_must_be_named(project):
     curated(project, a={"train_tokens": 99}, b={"after": "a", "train_tokens": 99}, c={"after": "b"})
     assert "Add a to `after`" in project.error()
+
+
+def test_stages_share_their_tokenizer(project):
+    other = {"kind": "tokenizer", "train_on": ["web"], "vocab_size": 300}
+    curated(project, other=other, a={"train_tokens": 99}, b={"after": "a", "tokenizer": "other"})
+    assert "the same `tokenizer`" in project.error()
 
 
 @pytest.mark.parametrize("fields", [{}, {"train_tokens": 5000}])
