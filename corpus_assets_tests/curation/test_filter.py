@@ -238,3 +238,9 @@ def test_a_fasttext_model_tells_languages_and_classifies(project):
     assert "knows no language 'fr'" in project.error()
     curate(project, [page(0, 1), GERMAN], "filter", classifier="model.bin", where="classifier.eng_Latn > 0.5")
     assert kept_rows(project) == [0]
+
+
+def test_a_limit_of_zero_has_rows_on_both_of_its_sides(project):
+    curate(project, [{"text": page(n), "flaws": n // 3} for n in range(9)], "filter", where="flaws <= 0").build()
+    [signal] = project.json("out/distributions.json")
+    assert [(row["value"], row["kept"]) for row in signal["neighbours"]] == [(0, True)] * 2 + [(1, False)] * 2

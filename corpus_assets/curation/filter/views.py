@@ -86,7 +86,8 @@ def _either_side(values: Array, kept: Array, thresholds: list[float]) -> list[in
     found = set()
     for limit in thresholds:
         # A value on the threshold passes, so it belongs with the side on which rows are kept.
-        below = values <= limit if kept[values < limit].any() else values < limit
+        is_maximum = kept[values < limit].any() or values.min() >= limit
+        below = values <= limit if is_maximum else values < limit
         for side in (below, ~below):
             found.update(_nearest(np.flatnonzero(side), np.abs(values[side] - limit)))
     return sorted(found, key=lambda at: (values[at], at))
