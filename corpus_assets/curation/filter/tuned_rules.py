@@ -186,13 +186,16 @@ def _find_words(text: Array, kinds: Array, out: Array) -> tuple[Array, Array]:
             pounds += (at - start) * (text[start] == HASH_SIGN)
             ellipses += (at - start) // 3 if text[start] == DOT else (at - start) * (text[start] == ELLIPSIS)
         hashes[count], spans[count, 0], spans[count, 1] = _hash(text, start, at), start, at
-        for number in range(len(stop_words) if stops < 255 else 0):
-            stops |= (hashes[count] == stop_words[number]) << number
         count += 1
+    for stop_word in stop_words:
+        for word in range(count):
+            if hashes[word] == stop_word:
+                stops += 1
+                break
     out[WORDS], out[WORDS + 1] = spelled, _share(letters, spelled)
     out[HASHES], out[HASHES + 1] = _share(pounds, count), _share(ellipses, count)
     out[ALPHABETIC] = _share(alphabetic, count)
-    out[ALPHABETIC + 1] = sum([stops >> number & 1 for number in range(len(stop_words))])
+    out[ALPHABETIC + 1] = stops
     return hashes[:count], spans[:count]
 
 
