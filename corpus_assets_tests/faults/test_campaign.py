@@ -187,7 +187,9 @@ def test_a_fault(before, sabotage, undisturbed, tmp_path, asset, fault, workers)
     assert not list((project.output / ".staging").glob("*"))
     assert checkpoint.read_text() == "mine"
     assert "kept_versions_are_whole" not in project.failed_checks(asset)
-    assert {old[:12], rebuilt.sha256[:12]} <= set(os.listdir(project.output / ".versions" / asset))
+    # A build that read the changed input published a version of its own, which is then the one before the current.
+    previous = old if published.sha256 == rebuilt.sha256 else published.sha256
+    assert {previous[:12], rebuilt.sha256[:12]} <= set(os.listdir(project.output / ".versions" / asset))
     locks = (
         {path.name: path.read_bytes() for path in each.root.glob("recipe.lock/[!.]*")} for each in (expected, project)
     )
