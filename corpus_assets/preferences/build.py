@@ -99,9 +99,7 @@ def _records(job: Job[PreferencePack], account: Account, positions: Array, worst
 def _headers(records: Records) -> Array:
     starts = records.take(np.arange(len(records.table)))
     starts.table["length"] = HEADER_ITEMS
-    items = np.empty(len(starts.table) * HEADER_ITEMS, ITEM)
-    starts.copy_into(items, np.arange(0, len(items), HEADER_ITEMS))
-    return items.view(HEADER)
+    return starts.read(ITEM)[0].view(HEADER)
 
 
 def _drop_unfit(job: Job[PreferencePack], account: Account, positions: Array, records: Records, headers: Array) -> int:
@@ -140,9 +138,7 @@ def _batches(schema: pa.Schema, records: Records, headers: Array, sequence_lengt
     step = max(1, BLOCK_TOKENS // sequence_length)
     for first in range(0, len(headers), step):
         some, own = records.take(slice(first, first + step)), headers[first : first + step]
-        offsets = offsets_of(some.table["length"])
-        items = np.empty(offsets[-1], ITEM)
-        some.copy_into(items, offsets[:-1])
+        items, offsets = some.read(ITEM)
         prompts = offsets[:-1] + HEADER_ITEMS
         answers = prompts + own["prompt"]
         rest = answers + own["first_answer"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,10 +11,9 @@ import pyarrow as pa
 import xxhash
 
 from corpus_assets.core.arrays import Array, offsets_of, slices, string_buffers, strings
-from corpus_assets.sft.encoding import MASKING_VERSION, MAX_BYTES, lost_flag, tools_of
+from corpus_assets.sft.encoding import MASKING_VERSION, MAX_BYTES, MaskEncoder, lost_flag, tools_of
 from corpus_assets.sft.tokens import ITEM
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
-from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import BAD_ROW, LOST_BYTES, SPECIAL_TOKEN, EncodedRows
 
 ENCODING_VERSION = 1  # raise it when the same row would give another record
@@ -90,14 +88,7 @@ def _without_flags(turn: Message) -> Message:
 
 
 @dataclass(frozen=True)
-class PreferenceEncoder:
-    tokenizer: TokenizerInfo
-    slowness: int
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return ITEM
-
+class PreferenceEncoder(MaskEncoder):
     def key(self, *, conversation: bool) -> object:
         info = self.tokenizer
         return "preferences", ENCODING_VERSION, MASKING_VERSION, info.sha256, info.unknown_id, info.template_sha256

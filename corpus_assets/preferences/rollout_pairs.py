@@ -54,9 +54,7 @@ def pair_records(job: Job[PreferencePack], account: Account, best: Array, worst:
     with open(path, "wb") as file:
         for first in range(0, len(best), PAIRS_AT_ONCE):
             some = samples.take(slice(2 * first, 2 * (first + PAIRS_AT_ONCE)))
-            offsets = offsets_of(some.table["length"])
-            items = np.empty(offsets[-1], ITEM)
-            some.copy_into(items, offsets[:-1])
+            items, offsets = some.read(ITEM)
             sequences = np.split(items, offsets[1:-1])
             for slot, (chosen, rejected) in enumerate(zip(sequences[::2], sequences[1::2], strict=True), first):
                 records.table["length"][slot] = file.write(_record(chosen, rejected).data) // ITEM.itemsize

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, offsets_of, scrambled
+from corpus_assets.core.arrays import Array, scrambled
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.sft.encoding import MASKING_VERSION, NO_TARGET, TOO_LONG, UNTERMINATED, template_losses
@@ -120,9 +120,7 @@ def _fit(settings: SftPack, account: Account, positions: Array, records: Records
     unsure = np.flatnonzero((overlong | from_rollouts(account.rows, positions)) & account.kept[positions])
     step = max(1, BLOCK_TOKENS // settings.sequence_length)
     for slots in (unsure[first : first + step] for first in range(0, len(unsure), step)):
-        offsets = offsets_of(table["length"][slots])
-        items = np.empty(offsets[-1], ITEM)
-        records.take(slots).copy_into(items, offsets[:-1])
+        items, offsets = records.take(slots).read(ITEM)
         account.drop(positions[slots[~have_targets(items, offsets)]], "no_target")
     return overlong
 

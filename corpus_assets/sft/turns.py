@@ -94,7 +94,4 @@ def split_into_examples(records: Records, has_header: Array) -> tuple[Records, A
 
 def _first_items(records: Records, counts: Array) -> Array:
     records.table["length"] = counts
-    offsets = offsets_of(counts)
-    items = np.empty(offsets[-1], ITEM)
-    records.copy_into(items, offsets[:-1])
-    return items
+    return records.read(ITEM)[0]

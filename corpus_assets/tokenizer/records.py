@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, groups, ranges
+from corpus_assets.core.arrays import Array, groups, offsets_of, ranges
 from corpus_assets.core.cache import Cache, cache_key, mapped, reopened
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
@@ -67,6 +67,13 @@ class Records:
 
     def take(self, selection: Array | slice) -> Records:
         return Records(self.paths, self.table[selection], checksums=self.checksums)
+
+    def read(self, dtype: np.dtype[Any]) -> tuple[Array, Array]:
+        """All records' items back to back, and the offsets that part them."""
+        offsets = offsets_of(self.table["length"])
+        items = np.empty(offsets[-1], dtype)
+        self.copy_into(items, offsets[:-1])
+        return items, offsets
 
     def copy_into(self, out: Array, destinations: Array) -> None:
         """Write each record's items at its destination, leaving out what falls outside `out`."""
