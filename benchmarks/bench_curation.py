@@ -15,7 +15,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from benchmarks.harness import PEER_SCRIPTS, PEERS_PYTHON, Bench, Row, Run, build, timed
-from corpus_assets.curation.reference import Said, jaccard
+from corpus_assets.curation.text.reference import Said, jaccard
 
 PEER_SHARE = 10  # datatrove reads one document in this many
 PLANTED = 2000

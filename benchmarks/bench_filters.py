@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pycld2
 
 from benchmarks.harness import PEER_SCRIPTS, PEERS_PYTHON, Bench, Row, build, timed
-from corpus_assets.core.local_pool import local_cores
+from corpus_assets.core.parallel.local_pool import local_cores
 
 SIZE, FILE_BYTES, PEER_BYTES = 500_000_000, 25_000_000, 3_000_000
 

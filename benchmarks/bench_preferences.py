@@ -11,7 +11,7 @@ from huggingface_hub import snapshot_download
 
 from benchmarks.bench_sft import MODEL
 from benchmarks.harness import PEER_SCRIPTS, Bench, Row, Run, build, python
-from corpus_assets.core.local_pool import local_cores
+from corpus_assets.core.parallel.local_pool import local_cores
 
 
 def rows(bench: Bench) -> Iterator[Row]:

@@ -10,7 +10,7 @@ from functools import partial
 from huggingface_hub import snapshot_download
 
 from benchmarks.harness import PEER_SCRIPTS, Bench, Row, Run, build, python
-from corpus_assets.core.local_pool import local_cores
+from corpus_assets.core.parallel.local_pool import local_cores
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -25,9 +25,9 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.kept import Journal, KeptRows
-from corpus_assets.banks.model_files import ENCODER_VERSION, PIN, Prompts, choice, known_pin, pinned_model
-from corpus_assets.banks.pipeline import read_pipeline
-from corpus_assets.banks.prompts import DOCUMENT, QueryTexts, prompted, stored_prompted
+from corpus_assets.banks.model.files import ENCODER_VERSION, PIN, Prompts, choice, known_pin, pinned_model
+from corpus_assets.banks.model.pipeline import read_pipeline
+from corpus_assets.banks.model.prompts import DOCUMENT, QueryTexts, prompted, stored_prompted
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.banks.stored import Bank, scans_of, write_hashed
 from corpus_assets.banks.texts import write_texts
@@ -43,9 +43,9 @@ from corpus_assets.core.stage import Job, Stage, Stats
 LAYOUT_VERSION = 1  # raise it when other rows would be chosen, which leaves the kept rows good
 
 
-def outside(job: Job[FeatureBank]) -> dict[str, str]:
+def external_inputs(job: Job[FeatureBank]) -> dict[str, str]:
     """A hub model is not among them: the entry keeps the commit that it first used."""
-    job.require_elsewhere("episodes", "model")
+    job.reject_output_paths("episodes", "model")
     settings = job.settings
     hashes = {} if settings.episodes is None else episode_hashes(job, settings.episodes)
     if job.recipe.resolve(settings.model).exists() and (pin := known_pin(job)):
@@ -64,7 +64,7 @@ def build(job: Job[FeatureBank], folder: Path) -> Stats:
     model = Model(*pinned_model(job), settings)
     default = read_pipeline(model.folder).prompt
     prompts = _prompts(job, model, default)
-    keys, roles, account = _write_texts_and_roles(job, folder, prompts)
+    keys, roles, ledger = _write_texts_and_roles(job, folder, prompts)
     wanted = prompted(keys, roles, prompts, default)
     fingerprint = model.pin.fingerprint(settings)
     kept = _open_kept(job, model, fingerprint)
@@ -94,7 +94,7 @@ def build(job: Job[FeatureBank], folder: Path) -> Stats:
         prompts=None if prompts == (default, default) else tuple(prompts),
     )
     write_json(folder / BANK_MANIFEST, manifest)
-    return account | {
+    return ledger | {
         "rows": len(keys),
         "hidden_size": hidden,
         "model": settings.model,
@@ -122,10 +122,10 @@ def _prompts(job: Job[FeatureBank], model: Model, default: str) -> Prompts:
 def _write_texts_and_roles(job: Job[FeatureBank], folder: Path, prompts: Prompts) -> tuple[Array, Array, Stats]:
     """The keys in row order, the role of each row, and the row account of sources."""
     if prompts.query == prompts.document:
-        keys, account = write_texts(job, folder, [])
-        return keys, np.full(len(keys), DOCUMENT, np.uint8), account
+        keys, ledger = write_texts(job, folder, [])
+        return keys, np.full(len(keys), DOCUMENT, np.uint8), ledger
     queries = QueryTexts(job.recipe.resolve(job.settings.episodes or ""), prompts.query)
-    keys, account = write_texts(job, folder, queries.spelled_out)
+    keys, ledger = write_texts(job, folder, queries.spelled_out)
     if queries.spelled_out and not prompts.query:
         raise CorpusError(
             f"{queries.spelled_out[0][:80]!r} is both a query and a candidate, and so needs two vectors. The second is "
@@ -138,7 +138,7 @@ def _write_texts_and_roles(job: Job[FeatureBank], folder: Path, prompts: Prompts
         )
     roles = queries.roles(keys)
     write_hashed(job, folder / QUERY_ROWS, [roles])
-    return keys, roles, account
+    return keys, roles, ledger
 
 
 def _open_kept(job: Job[FeatureBank], model: Model, fingerprint: str) -> KeptRows:
@@ -199,7 +199,7 @@ def caution(job: Job[FeatureBank], asset: Asset) -> Iterator[str]:
 STAGE = Stage(
     version=ENCODER_VERSION + LAYOUT_VERSION,
     build=build,
-    outside=outside,
+    external_inputs=external_inputs,
     preview=preview,
     show=show,
     choice=choice,

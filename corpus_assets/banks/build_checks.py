@@ -10,8 +10,8 @@ from corpus_assets.banks.encoding import Model, encode_singly
 from corpus_assets.banks.episodes import Field, episode_texts
 from corpus_assets.banks.format import LEAST_COSINE, cosines
 from corpus_assets.banks.lines import texts_at
-from corpus_assets.banks.model_files import PIN, folder_of, read_pin
-from corpus_assets.banks.pipeline import read_pipeline
+from corpus_assets.banks.model.files import PIN, folder_of, read_pin
+from corpus_assets.banks.model.pipeline import read_pipeline
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.banks.stored import Bank
 from corpus_assets.banks.texts import DOCUMENTS

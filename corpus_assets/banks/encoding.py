@@ -18,17 +18,17 @@ import numpy as np
 
 from corpus_assets.banks.kept import Journal
 from corpus_assets.banks.lines import line_offsets, texts_between
-from corpus_assets.banks.model_files import Pin, folder_of
-from corpus_assets.banks.prompts import SPELLED_OUT, Prompted
+from corpus_assets.banks.model.files import Pin, folder_of
+from corpus_assets.banks.model.prompts import SPELLED_OUT, Prompted
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array, groups
 from corpus_assets.core.digests import sha256_of
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.parallel.workers import BUNDLE_COST
 from corpus_assets.core.stage import Job
-from corpus_assets.core.workers import BUNDLE_COST
 
 if TYPE_CHECKING:
-    from corpus_assets.banks.encoder import Encoder
+    from corpus_assets.banks.model.encoder import Encoder
 
 WINDOW_TEXTS, TASK_TEXTS = 32_768, 1024  # tokenized together, and then batched by length
 TOKENIZE_TEXTS, TOKENIZE_BYTES = 512, 8 << 20
@@ -53,7 +53,7 @@ class Model:
             raise CorpusError("Encoding needs torch. Install corpus-assets with its `torch` extra.")
         key = (self.pin.fingerprint(self.settings), self.settings.device)
         with _loading, self.explained():
-            from corpus_assets.banks.encoder import Encoder
+            from corpus_assets.banks.model.encoder import Encoder
 
             if key not in _loaded:
                 _loaded.clear()

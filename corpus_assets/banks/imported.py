@@ -11,13 +11,13 @@ from corpus_assets.banks.settings import ImportedBank
 from corpus_assets.banks.stored import feature_file, manifest_in
 from corpus_assets.banks.views import preview, show
 from corpus_assets.core.errors import CheckFailed, CorpusError
-from corpus_assets.core.freshness import outside_changes
+from corpus_assets.core.freshness import external_changes
 from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.stage import Job, Stage, Stats, check
 
 
 def file_hashes(job: Job[ImportedBank]) -> dict[str, str]:
-    job.require_elsewhere("path", "episodes")
+    job.reject_output_paths("path", "episodes")
     path = job.settings.path.rstrip("/")
     folder = job.recipe.resolve(path)
     if not (folder / BANK_MANIFEST).is_file():
@@ -34,10 +34,10 @@ def file_hashes(job: Job[ImportedBank]) -> dict[str, str]:
 def build(job: Job[ImportedBank], folder: Path) -> Stats:
     source = job.recipe.resolve(job.settings.path)
     manifest = manifest_in(source)
-    record = {"path": job.settings.path, "episodes": job.settings.episodes, "files": job.outside}
+    record = {"path": job.settings.path, "episodes": job.settings.episodes, "files": job.external_inputs}
     write_json(folder / IMPORT_RECORD, record)
     rows = feature_file(source / manifest.bank).count
-    way = job.way_to(job.settings.path)
+    way = job.relative_path(job.settings.path)
     return {"rows": rows, "hidden_size": manifest.hidden_size, "model": manifest.model_path, "bank_folder": way}
 
 
@@ -45,10 +45,10 @@ def build(job: Job[ImportedBank], folder: Path) -> Stats:
 def files_are_as_imported(job: Job[ImportedBank], asset: Asset) -> str:
     """The bank's files and its episode files have the sha256 that they had when imported."""
     recorded = read_json(asset.folder / IMPORT_RECORD)["files"]
-    if changes := list(outside_changes(recorded, file_hashes(job))):
+    if changes := list(external_changes(recorded, file_hashes(job))):
         raise CheckFailed(f"Since the import, {'; '.join(changes)}. Restore that, or build again to accept it.")
     return f"{len(recorded)} files."
 
 
-STAGE = Stage(version=1, build=build, outside=file_hashes, preview=preview, show=show)
+STAGE = Stage(version=1, build=build, external_inputs=file_hashes, preview=preview, show=show)
 CHECKS = [files_are_as_imported, *EVERY_BANK]

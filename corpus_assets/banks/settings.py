@@ -73,8 +73,8 @@ class ImportedBank(Settings):
 class MergedBank(Settings):
     """Several feature banks as one, every row proved equal to its source."""
 
-    stage = "corpus_assets.banks.merge:STAGE"
-    checks = "corpus_assets.banks.merge_checks:CHECKS"
+    stage = "corpus_assets.banks.merge.build:STAGE"
+    checks = "corpus_assets.banks.merge.checks:CHECKS"
     group = "features"
 
     kind: Literal["merged_bank"]

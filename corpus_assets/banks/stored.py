@@ -74,7 +74,7 @@ def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None
     """These outside files still are those that the asset was built from."""
     for name in names:
         path = job.recipe.resolve(name)
-        if not path.is_file() or job.digests.of(path) != asset.manifest.fingerprint.outside[name]:
+        if not path.is_file() or job.digests.of(path) != asset.manifest.fingerprint.external_inputs[name]:
             raise InputChanged(f"{name} has changed or gone since {asset.name} was built. Build again.")
 
 
@@ -168,5 +168,5 @@ def input_banks(job: Job[Any]) -> list[Bank]:
     assets = [job.input(name) for name in job.settings.banks]
     for asset in assets:
         if asset.manifest.kind == "imported_bank":
-            require_unchanged(job, asset, asset.manifest.fingerprint.outside)
+            require_unchanged(job, asset, asset.manifest.fingerprint.external_inputs)
     return [Bank(job, asset) for asset in assets]

@@ -20,10 +20,10 @@ from corpus_assets.banks.stored import write_hashed
 from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stats
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, Rows, origin_columns
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import read_part
+from corpus_assets.sources.reading import read_selection
 from corpus_assets.sources.selection import input_rows
 
 DOCUMENTS = "documents.parquet"
@@ -43,12 +43,12 @@ def write_texts(job: Job[FeatureBank], folder: Path, more: list[str]) -> tuple[A
     gave_a_row[first_holders] = True
     positions, firsts = np.unique(holders, return_index=True)
     copies = ~gave_a_row[positions]
-    account = Account(rows)
-    account.drop(positions[copies], "duplicate", rows.table[first_holders[bank_rows[firsts[copies]]]])
-    account.drop(np.flatnonzero(~gave_a_row), "empty")
+    ledger = DropLedger(rows)
+    ledger.drop(positions[copies], "duplicate", rows.table[first_holders[bank_rows[firsts[copies]]]])
+    ledger.drop(np.flatnonzero(~gave_a_row), "empty")
     order = np.argsort(holders, kind="stable")  # equal files are read as one
     _write_documents(folder / DOCUMENTS, rows, holders[order], bank_rows[order])
-    return keys, account.write(folder)
+    return keys, ledger.write(folder)
 
 
 def _write_distinct(job: Job[FeatureBank], folder: Path, batches: Iterable[list[str]]) -> tuple[Array, Array]:
@@ -79,13 +79,13 @@ def _source_texts(job: Job[FeatureBank], rows: Rows, holders: list[Array]) -> It
         job.observer.progress("reading texts", done, len(parts))
         order = np.argsort(inverse, kind="stable")  # two inputs may hold the same row
         indices = part.indices[inverse[order]]
-        for present, batch in read_part(part):
+        for present, batch in read_selection(part):
             low, high = np.searchsorted(indices, [present[0], present[-1] + 1])
             values = batch.to_pylist()
             pairs = [
                 (slot, stripped)
                 for slot, at in zip(slots[order[low:high]], np.searchsorted(present, indices[low:high]), strict=True)
-                for text in (_turns(values[at]) if part.bunch.columns.conversation else [values[at]])
+                for text in (_turns(values[at]) if part.unit.columns.conversation else [values[at]])
                 if (stripped := text.strip())
             ]
             holders.append(np.array([slot for slot, _ in pairs], np.int64))

@@ -10,9 +10,9 @@ from rich.table import Table
 from rich.text import Text
 
 from corpus_assets.cli.terminal import Terminal, print_json, stdout_console
-from corpus_assets.core.cleaning import Cleaning, plan_cleaning, remove
 from corpus_assets.core.engine import Engine
 from corpus_assets.core.markdown import printable
+from corpus_assets.core.output.cleaning import Cleaning, plan_cleaning, remove
 from corpus_assets.core.settings import Recipe
 
 LARGE_MEMO_BYTES = 4_000_000

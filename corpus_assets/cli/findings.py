@@ -16,15 +16,15 @@ from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.batches import Batch
-from corpus_assets.sources.files import Handle, open_handle
+from corpus_assets.sources.columns.guessing import Guess, guess_columns
+from corpus_assets.sources.files.handles import Handle, open_handle
+from corpus_assets.sources.files.listing import ListedFile, Listing, find_files
+from corpus_assets.sources.files.split_names import splits_by_name
 from corpus_assets.sources.format import SPLITS, TRAIN, UNDESIRABLE
 from corpus_assets.sources.formats.columnar import have_values
-from corpus_assets.sources.guessing import Guess, guess_columns
-from corpus_assets.sources.listing import Found, Listing, find_files
-from corpus_assets.sources.reading import Bunch, Piece
+from corpus_assets.sources.reading import FileRange, WorkUnit
 from corpus_assets.sources.scan import BAD, KEPT, SCANNED, Scanned, Summary, scanned_rows
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.split_names import splits_by_name
 from corpus_assets.sources.splits import assign_splits
 from corpus_assets.sources.survey import survey
 
@@ -140,7 +140,7 @@ def _grouped(pattern: str, guesses: dict[Handle, Guess | None]) -> tuple[list[Fi
     return list(findings.values()), left_out
 
 
-def _rules(others: list[Found], own: set[str]) -> list[str]:
+def _rules(others: list[ListedFile], own: set[str]) -> list[str]:
     """Few `exclude` rules that match the other files and none of these: whole folders or endings where possible."""
     own_folders = {str(folder) for name in own for folder in Path(name).parents}
     own_endings = {os.path.splitext(name)[1] for name in own}
@@ -167,13 +167,13 @@ def _measure(finding: Finding) -> None:
             if read >= MEASURED_BYTES or (read and number >= MEASURED_FILES) or finding.rows >= MEASURED_ROWS:
                 finding.share_read = read / total
                 return
-            _count(finding, Piece(handle, content, start, stop), settings, held_out=handle.name in held_out)
+            _count(finding, FileRange(handle, content, start, stop), settings, held_out=handle.name in held_out)
             read += handle.bytes / len(ranges)
 
 
-def _count(finding: Finding, piece: Piece, settings: Source, *, held_out: bool) -> None:
+def _count(finding: Finding, piece: FileRange, settings: Source, *, held_out: bool) -> None:
     summary, parts = Summary(), [np.empty(0, SCANNED)]
-    for scanned, batch in scanned_rows(Bunch("", [piece], [0]), Scanned([summary])):
+    for scanned, batch in scanned_rows(WorkUnit("", [piece], [0]), Scanned([summary])):
         parts.append(scanned)
         _look_at_batch(finding, batch, scanned)
     rows = np.concatenate(parts)

@@ -20,8 +20,8 @@ from corpus_assets.core.errors import RecipeError
 from corpus_assets.core.markdown import format_list, printable
 from corpus_assets.core.settings import Recipe
 from corpus_assets.sources.build import unread_in, unread_summary
+from corpus_assets.sources.files.listing import is_about_the_data
 from corpus_assets.sources.formats import format_of
-from corpus_assets.sources.listing import is_about_the_data
 from corpus_assets.sources.samples import sample_lines
 
 MANY_FILES = 6

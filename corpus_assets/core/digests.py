@@ -15,7 +15,7 @@ import msgspec
 
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.errors import InputChanged
-from corpus_assets.core.workers import Workers
+from corpus_assets.core.parallel.workers import Workers
 
 THREAD_WORTHY_BYTES = 1 << 20
 CLUSTER_WORTHY_BYTES = 1 << 28

@@ -18,8 +18,6 @@ from corpus_assets.core.checks import checks_of, files_match_manifest, run_check
 from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
-from corpus_assets.core.local_pool import local_cores
-from corpus_assets.core.lock import Lock
 from corpus_assets.core.manifest import (
     FORMAT_VERSION,
     Asset,
@@ -29,11 +27,19 @@ from corpus_assets.core.manifest import (
     Manifest,
     listing_sha256,
 )
-from corpus_assets.core.retention import add_version, ensure_version, remove_surplus, update_lock, verify_versions
+from corpus_assets.core.output.lock import Lock
+from corpus_assets.core.output.retention import (
+    add_version,
+    ensure_version,
+    remove_surplus,
+    update_lock,
+    verify_versions,
+)
+from corpus_assets.core.output.store import Store
+from corpus_assets.core.parallel.local_pool import local_cores
+from corpus_assets.core.parallel.workers import INLINE_COST, Observer, Workers
 from corpus_assets.core.settings import Recipe, Settings
 from corpus_assets.core.stage import Check, Job, Stage, Stats
-from corpus_assets.core.store import Store
-from corpus_assets.core.workers import INLINE_COST, Observer, Workers
 
 
 @dataclass
@@ -143,14 +149,14 @@ class Engine:
                 stage, published = stage_of(job.settings), self.store.published(job.name)
                 now = fingerprint_of(job, stage)
                 if not published or reasons_to_rebuild(job, stage, now, published):
-                    stage.head_start(replace(job, outside=now.outside))
+                    stage.head_start(replace(job, external_inputs=now.external_inputs))
         jobs = [self.job(name) for name in names if self.recipe.assets[name].reads_files]
-        waiting = iter([(stage_of(job.settings).outside, job) for job in jobs])
+        waiting = iter([(stage_of(job.settings).external_inputs, job) for job in jobs])
 
         def hash_waiting() -> None:
-            for outside, job in waiting:
+            for external_inputs, job in waiting:
                 with suppress(Exception):  # the build itself meets the same error, and reports it
-                    outside(job)
+                    external_inputs(job)
 
         # Side by side, as one file's hash takes one core however large it is. On a cluster, one entry at a time.
         count = min(len(jobs), 1 if self.workers.scheduler else local_cores())
@@ -226,14 +232,14 @@ class Engine:
             if job.input(name).manifest.fingerprint.version != stage_of(self.recipe.assets[name]).version:
                 raise CorpusError(f"The input {name} is from a release that built it differently. Build that first.")
         with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
-            building = replace(job, building=True, outside=fingerprint.outside)
+            building = replace(job, building=True, external_inputs=fingerprint.external_inputs)
             stats = stage.build(building, folder)
             syncs = [background.submit(sync, path) for path in folder.rglob("*")]  # the disk works while we check
             asset = Asset(job.name, folder, _manifest(job, folder, stats, fingerprint))
             outcome.stats = stats
             outcome.checks = {check.name: run_check(check, job, asset) for check in checks_of(job.settings)}
             _require_passed(outcome.checks)
-            _require_unchanged(fingerprint.outside, stage.outside(building))
+            _require_unchanged(fingerprint.external_inputs, stage.external_inputs(building))
             asset.manifest.checks = outcome.checks
             for future in syncs:
                 future.result()

@@ -13,7 +13,7 @@ from corpus_assets.core.stage import Job, Stage
 
 
 def fingerprint_of(job: Job[Any], stage: Stage[Any]) -> Fingerprint:
-    return Fingerprint(stage.version, job.settings.as_json(), job.seed, stage.outside(job))
+    return Fingerprint(stage.version, job.settings.as_json(), job.seed, stage.external_inputs(job))
 
 
 def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, published: Asset) -> list[str]:
@@ -31,7 +31,7 @@ def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, publi
         before, after = recorded.get(key), now.settings.get(key)
         if before != after:
             reasons.append(f"{key} changed from {json.dumps(before)} to {json.dumps(after)}")
-    reasons += outside_changes(then.outside, now.outside)
+    reasons += external_changes(then.external_inputs, now.external_inputs)
     if not stage.frozen:
         old = published.manifest.inputs
         reasons += [f"input {name} changed" for name, sha256 in job.input_hashes.items() if old.get(name) != sha256]
@@ -44,7 +44,7 @@ def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, publi
     return stage.outdated(job, published)
 
 
-def outside_changes(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
+def external_changes(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
     changes = {
         "added": [name for name in now if name not in then],
         "changed": [name for name in now if then.get(name, now[name]) != now[name]],

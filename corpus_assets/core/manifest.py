@@ -32,7 +32,7 @@ class Fingerprint(msgspec.Struct):
     version: int
     settings: dict[str, Any]
     seed: int
-    outside: dict[str, str]
+    external_inputs: dict[str, str] = msgspec.field(name="outside")
 
 
 class Manifest(msgspec.Struct):

@@ -13,11 +13,11 @@ from typing import Any, Generic, TypeVar
 from corpus_assets.core.cache import Cache
 from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError, InputChanged
-from corpus_assets.core.lock import Choice, Lock
 from corpus_assets.core.manifest import Asset
+from corpus_assets.core.output.lock import Choice, Lock
+from corpus_assets.core.output.store import Store
+from corpus_assets.core.parallel.workers import Observer, Workers
 from corpus_assets.core.settings import Recipe, Settings
-from corpus_assets.core.store import Store
-from corpus_assets.core.workers import Observer, Workers
 
 S = TypeVar("S", bound=Settings)
 Stats = dict[str, Any]
@@ -39,7 +39,7 @@ class Job(Generic[S]):
     lock: Lock
     retrain: bool = False
     building: bool = False
-    outside: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.outside` returned
+    external_inputs: dict[str, str] = field(default_factory=dict)  # in a build, what `Stage.external_inputs` returned
     work: Counter[str] = field(default_factory=Counter)  # what this run did; never stored in an asset
     cache_used: set[str] = field(default_factory=set)
     memo: dict[object, Any] = field(default_factory=dict)  # what its checks share, for this one run
@@ -61,7 +61,7 @@ class Job(Generic[S]):
                 claims.writelines(f"\n{key}" for key in new)
         return Cache(self.store.cache / area)
 
-    def require_elsewhere(self, *fields: str) -> None:
+    def reject_output_paths(self, *fields: str) -> None:
         """These settings name nothing in an entry's folder, which publishing would delete."""
         for name, key in product(self.recipe.assets, fields):
             path = getattr(self.settings, key)
@@ -71,7 +71,7 @@ class Job(Generic[S]):
                     "Copy it elsewhere first, or rename the entry."
                 )
 
-    def way_to(self, path: str) -> str:
+    def relative_path(self, path: str) -> str:
         """A recipe's path as a loader finds it from this asset's folder. It depends on `output`, so is never hashed."""
         if os.path.isabs(os.path.expanduser(path)):
             return path
@@ -87,7 +87,7 @@ class Stage(Generic[S]):
     version: int  # raise it when the same inputs would give other bytes
     build: Callable[[Job[S], Path], Stats]  # fills an empty folder
     # Name to content hash, for all that the build reads other than input assets. It writes nothing.
-    outside: Callable[[Job[S]], dict[str, str]] = lambda _job: {}
+    external_inputs: Callable[[Job[S]], dict[str, str]] = lambda _job: {}
     head_start: Callable[[Job[S]], None] = lambda _job: None  # begins work for `build` that needs no input asset
     seeded: bool = False  # whether a new recipe seed rebuilds it
     frozen: bool = False  # kept when its input assets change, and no version is deleted

@@ -13,12 +13,12 @@ from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.curation.examples import READABLE_BYTES
-from corpus_assets.curation.reference import Said, first_shared, jaccard, read_said, reply_jaccard
 from corpus_assets.curation.settings import Decontaminate, NearDedup
+from corpus_assets.curation.text.reference import Said, first_shared, jaccard, read_said, reply_jaccard
 from corpus_assets.rows.checks import held_out_rows_stay_barred, rows_balance
 from corpus_assets.rows.narrowing import with_withheld
-from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.format import TRAIN, Rows, read_rows
+from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.selection import input_rows
 
 SPOT_PAIRS = 16

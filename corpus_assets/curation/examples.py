@@ -12,8 +12,8 @@ from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.stage import Job
-from corpus_assets.curation.reference import first_shared, jaccard, read_said
 from corpus_assets.curation.settings import Decontaminate, NearDedup
+from corpus_assets.curation.text.reference import first_shared, jaccard, read_said
 from corpus_assets.sources.format import Rows
 
 EXAMPLES = "examples.json"

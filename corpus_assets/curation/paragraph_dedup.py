@@ -35,7 +35,7 @@ from corpus_assets.rows.narrowing import with_withheld
 from corpus_assets.rows.rewriting import changes, publish_rewritten
 from corpus_assets.sources.format import TEST, Rows
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import Part
+from corpus_assets.sources.reading import RowSelection
 from corpus_assets.sources.selection import input_rows
 
 VERSION = 1
@@ -97,12 +97,12 @@ def _without(job: Job[ParagraphDedup], rows: Rows, holders: Array, numbers: Arra
     for part, slots, inverse in parts:
         # Two equal files are read once, though different paragraphs may go from each.
         tasks.append((part, inverse, counts[slots], numbers[ranges(firsts[slots], counts[slots])]))
-    costs = [2 * part.bytes + part.bunch.opening_cost for part, *_ in tasks]
+    costs = [2 * part.bytes + part.unit.opening_cost for part, *_ in tasks]
     for number, table in job.workers.each(_cut, tasks, label="cutting", costs=costs):
         yield positions[parts[number][1]], table
 
 
-def _cut(task: tuple[Part, Array, Array, Array]) -> pa.Table:
+def _cut(task: tuple[RowSelection, Array, Array, Array]) -> pa.Table:
     part, inverse, counts, numbers = task
     texts = pa.concat_arrays([batch.texts for _, batch in read_row_batches(part, Reading())])
     before, left = RowBatch(texts, False).take(inverse), []

@@ -12,7 +12,7 @@ from corpus_assets.sources.settings import Sources
 class NearDedup(RowKind):
     """Its sources' rows, without near-duplicates."""
 
-    stage = "corpus_assets.curation.near_dedup:STAGE"
+    stage = "corpus_assets.curation.near_dedup.build:STAGE"
     checks = "corpus_assets.curation.checks:NEAR_DEDUP"
 
     kind: Literal["near_dedup"]
@@ -27,7 +27,7 @@ class NearDedup(RowKind):
 class Decontaminate(RowKind):
     """Its sources' rows, without those that overlap a benchmark."""
 
-    stage = "corpus_assets.curation.decontaminate:STAGE"
+    stage = "corpus_assets.curation.decontaminate.build:STAGE"
     checks = "corpus_assets.curation.checks:DECONTAMINATE"
 
     kind: Literal["decontaminate"]

@@ -74,11 +74,17 @@ def _tokenizer_name(job: Job[Export]) -> str | None:
     return f"./{job.store.versions.folder(entry, sha256).relative_to(start).as_posix()}"
 
 
-def outside(job: Job[Export]) -> dict[str, str]:
+def external_inputs(job: Job[Export]) -> dict[str, str]:
     """The export names its tokenizer, and that name can change while the input's bytes do not."""
     return {"the tokenizer's name": cache_key(_tokenizer_entry(job), _tokenizer_name(job))}
 
 
 STAGE = Stage(
-    version=2, build=build, outside=outside, has_outside_readers=True, preview=preview, show=show, advice=advice
+    version=2,
+    build=build,
+    external_inputs=external_inputs,
+    has_outside_readers=True,
+    preview=preview,
+    show=show,
+    advice=advice,
 )

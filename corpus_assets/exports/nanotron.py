@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.errors import CheckFailed, CorpusError
+from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.core.stage import Job
-from corpus_assets.core.versions import VERSIONS
 from corpus_assets.exports.documents import Run
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_same

@@ -18,11 +18,11 @@ from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.exports.settings import RowExport
 from corpus_assets.rows.batch import Reading, read_row_batches
 from corpus_assets.rows.columns import as_values, common_schema, concatenated, conformed
-from corpus_assets.sources.account import DROPPED, Account
 from corpus_assets.sources.build import row_stats
 from corpus_assets.sources.format import SPLITS, RowFinder, Rows, origin_columns, read_files
+from corpus_assets.sources.ledger import DROPPED, DropLedger
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import Part
+from corpus_assets.sources.reading import RowSelection
 from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows
 
 FILE_BYTES = 128_000_000  # of text
@@ -31,7 +31,7 @@ _SPLIT = " split"
 
 @dataclass(frozen=True)
 class _Spill:
-    part: Part
+    part: RowSelection
     reading: Reading
     order: Array  # for each row to write, its place in the part
     added: pa.Table  # its origin, its split and any reason
@@ -54,10 +54,10 @@ def exported_rows(job: Job[RowExport]) -> tuple[Rows, pa.Table | None]:
 
 def build(job: Job[RowExport], folder: Path) -> Stats:
     rows, lines = exported_rows(job)
-    account = Account(rows)
+    ledger = DropLedger(rows)
     if lines is None:
-        drop_duplicates_and_leaks(job, account)
-    positions = np.flatnonzero(account.kept)
+        drop_duplicates_and_leaks(job, ledger)
+    positions = np.flatnonzero(ledger.kept)
     if (
         len({rows.files[number].content.columns.conversation for number in np.unique(rows.table["file"][positions])})
         > 1
@@ -67,13 +67,13 @@ def build(job: Job[RowExport], folder: Path) -> Stats:
         )
     with job.store.staging() as scratch:
         spills = list(_spills(job, rows, positions, lines, scratch))
-        costs = [spill.part.bytes + spill.part.bunch.opening_cost for spill in spills]
+        costs = [spill.part.bytes + spill.part.unit.opening_cost for spill in spills]
         schema = common_schema(job.workers.map(_spill, spills, label="reading", costs=costs))
         files = list(_files(folder, job.settings.format, spills))
         tasks = [(path, split, [spill.path for spill in own]) for path, split, own in files]
         costs = [sum(spill.part.bytes for spill in own) // (10 if split else 1) for _, split, own in files]
         job.workers.map(partial(_write, schema), tasks, label="writing", costs=costs)
-    return account.write(folder) | row_stats(rows.table[positions]) | {"format": job.settings.format}
+    return ledger.write(folder) | row_stats(rows.table[positions]) | {"format": job.settings.format}
 
 
 def _spills(

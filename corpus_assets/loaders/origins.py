@@ -11,7 +11,7 @@ from pathlib import Path
 
 from corpus_assets.core.digests import sha256_of, stamp
 from corpus_assets.core.manifest import Asset, listing_sha256, open_asset, read_manifest
-from corpus_assets.core.versions import ID_LENGTH, VERSIONS, Versions
+from corpus_assets.core.output.versions import ID_LENGTH, VERSIONS, Versions
 from corpus_assets.loaders.errors import LoaderError
 from corpus_assets.tokenizer.lineage import replaced_tokenizer, tokenizer_for
 

@@ -12,7 +12,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_manifest
-from corpus_assets.core.versions import VERSIONS
+from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.loaders.dataset import TokenDataset
 from corpus_assets.loaders.origins import Origin, expanded
 from corpus_assets.loaders.pinning import Pinned

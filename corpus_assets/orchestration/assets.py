@@ -35,7 +35,7 @@ def files_asset(recipe: Recipe, name: str) -> dg.SourceAsset:
 
     def observe(context: dg.OpExecutionContext) -> dg.ObserveResult:
         try:
-            hashes = stage_of(settings).outside(Engine(recipe, LogObserver(context.log)).job(name))
+            hashes = stage_of(settings).external_inputs(Engine(recipe, LogObserver(context.log)).job(name))
         except (CorpusError, OSError) as error:
             raise dg.Failure(printable(str(error)), allow_retries=False) from None
         return dg.ObserveResult(data_version=dg.DataVersion(listing_sha256(hashes)), metadata={"files": len(hashes)})
@@ -105,7 +105,7 @@ def _materialization(engine: Engine, name: str, outcome: Outcome) -> list[Any]:
     events: list[Any] = []
     provenance = {}
     if job.settings.reads_files:
-        hashes = asset.manifest.fingerprint.outside
+        hashes = asset.manifest.fingerprint.external_inputs
         version = listing_sha256(hashes)
         events.append(
             dg.AssetObservation(

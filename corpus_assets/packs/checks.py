@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.errors import CheckFailed
-from corpus_assets.core.freshness import outside_changes
+from corpus_assets.core.freshness import external_changes
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
@@ -102,7 +102,7 @@ def holdout_has_pieces(job: Job[Any], asset: Asset) -> str:
 def pack_is_unchanged(job: Job[ImportedPack], asset: Asset) -> str:
     """The pack's files have the sha256 that they had when it was imported."""
     record = read_import_record(asset.folder)
-    if changes := list(outside_changes(record.files, hashes_at(job, record.path))):
+    if changes := list(external_changes(record.files, hashes_at(job, record.path))):
         raise CheckFailed(f"In {record.path}, {'; '.join(changes)}. Restore it, or build to import it as it is now.")
     return f"{len(record.files):,} files in {record.path}."
 

@@ -12,16 +12,16 @@ from corpus_assets.packs.settings import ImportedPack
 from corpus_assets.packs.views import preview, show
 
 
-def outside(job: Job[ImportedPack]) -> dict[str, str]:
-    job.require_elsewhere("path")
+def external_inputs(job: Job[ImportedPack]) -> dict[str, str]:
+    job.reject_output_paths("path")
     return hashes_at(job, job.settings.path)
 
 
 def build(job: Job[ImportedPack], folder: Path) -> Stats:
     path = job.settings.path
     pack = Pack(job.recipe.resolve(path), job.settings.holdout_epoch)
-    write_json(folder / IMPORT_RECORD, ImportRecord(path, pack.holdout_epoch, job.outside))
-    return stats_of(pack) | {"pack_folder": job.way_to(path)}
+    write_json(folder / IMPORT_RECORD, ImportRecord(path, pack.holdout_epoch, job.external_inputs))
+    return stats_of(pack) | {"pack_folder": job.relative_path(path)}
 
 
-STAGE = Stage(version=1, build=build, outside=outside, preview=preview, show=show)
+STAGE = Stage(version=1, build=build, external_inputs=external_inputs, preview=preview, show=show)

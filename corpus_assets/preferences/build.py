@@ -27,8 +27,8 @@ from corpus_assets.sft.encoding import MASKING_VERSION, template_losses
 from corpus_assets.sft.inputs import add_records, from_rollouts, offered_rows, require_chat, tokenizer_of
 from corpus_assets.sft.tokens import ITEM
 from corpus_assets.shards.format import documents_path, write_index
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import SPLITS, TRAIN, Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import drop_all_leaks
 from corpus_assets.tokenizer.records import LOST_BYTES, RECORD, Records, drop_unusable, encode_rows, slowness_of
 
@@ -37,19 +37,19 @@ BLOCK_TOKENS = 2_000_000
 
 def build(job: Job[PreferencePack], folder: Path) -> Stats:
     job.workers.sidecar.warm()  # for a check
-    account, inputs = offered_rows(job, min_reward=-np.inf)
-    rows = account.rows
+    ledger, inputs = offered_rows(job, min_reward=-np.inf)
+    rows = ledger.rows
     _require_unrewritten(job, rows)
-    worst_of = choose_pairs(job, account, inputs)
-    drop_all_leaks(job, account)
-    positions = np.flatnonzero(account.kept)
+    worst_of = choose_pairs(job, ledger, inputs)
+    drop_all_leaks(job, ledger)
+    positions = np.flatnonzero(ledger.kept)
     with job.store.staging() as scratch:
-        records = _records(job, account, positions, worst_of, scratch)
-        drop_unusable(account, positions, records)
+        records = _records(job, ledger, positions, worst_of, scratch)
+        drop_unusable(ledger, positions, records)
         headers = _headers(records)
-        longest = _drop_unfit(job, account, positions, records, headers)
-        kept = account.kept[positions]
-        schema, splits = _schema(job, account, positions[kept], headers[kept]), {}
+        longest = _drop_unfit(job, ledger, positions, records, headers)
+        kept = ledger.kept[positions]
+        schema, splits = _schema(job, ledger, positions[kept], headers[kept]), {}
         for split, name in enumerate(SPLITS):
             slots = np.flatnonzero(kept & (rows.table["split"][positions] == split))
             keys = np.frombuffer(headers["hash"][slots].tobytes(), np.uint64)[::2]
@@ -61,7 +61,7 @@ def build(job: Job[PreferencePack], folder: Path) -> Stats:
             write_index(documents_path(folder, name), rows.files, index if len(slots) else [])
             splits[name] = {"documents": len(slots), "tokens": int(lengths.sum())}
     flags = records.table["flags"] * kept
-    return account.write(folder) | {
+    return ledger.write(folder) | {
         "shape": "pairs" if schema is PAIRS else "labelled",
         "tokens": sum(split["tokens"] for split in splits.values()),
         "splits": splits,
@@ -83,8 +83,8 @@ def _require_unrewritten(job: Job[PreferencePack], rows: Rows) -> None:
         )
 
 
-def _records(job: Job[PreferencePack], account: Account, positions: Array, worst_of: Array, scratch: Path) -> Records:
-    rows, records = account.rows, Records([], np.zeros(len(positions), RECORD))
+def _records(job: Job[PreferencePack], ledger: DropLedger, positions: Array, worst_of: Array, scratch: Path) -> Records:
+    rows, records = ledger.rows, Records([], np.zeros(len(positions), RECORD))
     rollouts = from_rollouts(rows, positions)
     if len(slots := np.flatnonzero(~rollouts)):
         require_chat(job, rows, positions[slots])
@@ -92,7 +92,7 @@ def _records(job: Job[PreferencePack], account: Account, positions: Array, worst
         add_records(records, slots, encode_rows(job, rows, positions[slots], encoder, with_preference=True))
     if len(slots := np.flatnonzero(rollouts)):
         best = positions[slots]
-        add_records(records, slots, pair_records(job, account, best, worst_of[best], scratch / "pairs"))
+        add_records(records, slots, pair_records(job, ledger, best, worst_of[best], scratch / "pairs"))
     return records
 
 
@@ -102,28 +102,30 @@ def _headers(records: Records) -> Array:
     return starts.read(ITEM)[0].view(HEADER)
 
 
-def _drop_unfit(job: Job[PreferencePack], account: Account, positions: Array, records: Records, headers: Array) -> int:
+def _drop_unfit(
+    job: Job[PreferencePack], ledger: DropLedger, positions: Array, records: Records, headers: Array
+) -> int:
     """Returns the length of the longest prompt with an answer."""
     for number in range(len(USABLE), len(VERDICTS)):
-        account.drop(positions[headers["verdict"] == number], VERDICTS[number])
+        ledger.drop(positions[headers["verdict"] == number], VERDICTS[number])
     with_first = headers["prompt"].astype(np.int64) + headers["first_answer"]
     lengths = np.maximum(with_first, records.table["length"].astype(np.int64) - HEADER_ITEMS - headers["first_answer"])
-    account.drop(positions[lengths > job.settings.sequence_length], "overlong")
+    ledger.drop(positions[lengths > job.settings.sequence_length], "overlong")
     # Of equal examples a held-out copy stays, else the first.
-    slots = np.flatnonzero(account.kept[positions])
-    slots = slots[np.argsort(-account.rows.table["split"][positions[slots]].astype(int), kind="stable")]
+    slots = np.flatnonzero(ledger.kept[positions])
+    slots = slots[np.argsort(-ledger.rows.table["split"][positions[slots]].astype(int), kind="stable")]
     _, firsts, inverse = np.unique(headers["hash"][slots], return_index=True, return_inverse=True)
     originals = slots[firsts[inverse]]
     copies = originals != slots
-    account.drop(positions[slots[copies]], "duplicate", account.rows.table[positions[originals[copies]]])
+    ledger.drop(positions[slots[copies]], "duplicate", ledger.rows.table[positions[originals[copies]]])
     return int(lengths.max(initial=0))
 
 
-def _schema(job: Job[PreferencePack], account: Account, positions: Array, headers: Array) -> pa.Schema:
-    rows, is_pair = account.rows, headers["verdict"] == VERDICTS.index("pair")
+def _schema(job: Job[PreferencePack], ledger: DropLedger, positions: Array, headers: Array) -> pa.Schema:
+    rows, is_pair = ledger.rows, headers["verdict"] == VERDICTS.index("pair")
     if not np.any(rows.table["split"][positions] == TRAIN):
         raise CorpusError(
-            f"No training rows are left in {', '.join(job.settings.sources)} ({account.summary()}). A row needs "
+            f"No training rows are left in {', '.join(job.settings.sources)} ({ledger.summary()}). A row needs "
             "`chosen` and `rejected` answers that differ, or a `label` that is true or false, within `sequence_length`."
         )
     if is_pair.any() and not is_pair.all():

@@ -29,8 +29,8 @@ from corpus_assets.shards.index_checks import (
     require_few_unknown,
     rows_balance,
 )
-from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.format import SPLITS, Rows
+from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
 from corpus_assets.tokenizer.lineage import tokenizer_is_published

@@ -14,7 +14,7 @@ from corpus_assets.rollouts.format import read_numbers
 from corpus_assets.rollouts.selection import read_rollouts, rewards_of
 from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.tokens import ITEM, ids_and_mask, to_items
-from corpus_assets.sources.account import Account
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.tokenizer.records import RECORD, Records
 
 PAIRS_AT_ONCE = 256
@@ -22,16 +22,16 @@ PAIRS_AT_ONCE = 256
 ROUNDING = 1e-6
 
 
-def choose_pairs(job: Job[PreferencePack], account: Account, inputs: Array) -> Array:
+def choose_pairs(job: Job[PreferencePack], ledger: DropLedger, inputs: Array) -> Array:
     """Drops every sample but the best of each pair. Returns, for each row, the position of its worst, or -1."""
-    table, worst_of = account.rows.table, np.full(len(account.rows), -1)
+    table, worst_of = ledger.rows.table, np.full(len(ledger.rows), -1)
     for number, name in enumerate(job.settings.sources):
         if (asset := job.input(name)).manifest.kind != "rollout_tables":
             continue
         positions = np.flatnonzero(inputs == number)
         rewards, group = rewards_of(asset), read_numbers(asset.folder, "samples", "group_index")["group_index"]
-        account.drop(positions[np.isnan(group)], "no_group")
-        usable = np.flatnonzero(account.kept[positions])
+        ledger.drop(positions[np.isnan(group)], "no_group")
+        usable = np.flatnonzero(ledger.kept[positions])
         steps_and_groups = np.column_stack([table["file"][positions[usable]], group[usable]])
         best, worst = [], []
         for _, members in groups(np.unique(steps_and_groups, axis=0, return_inverse=True)[1].ravel()):
@@ -40,16 +40,14 @@ def choose_pairs(job: Job[PreferencePack], account: Account, inputs: Array) -> A
                 best.append(usable[members[own.argmax()]])
                 worst.append(usable[members[own.argmin()]])
         worst_of[positions[best]] = positions[worst]
-        account.drop(positions[worst], "rejected_side", table[positions[best]])
-        account.drop(positions[worst_of[positions] < 0], "not_paired")
+        ledger.drop(positions[worst], "rejected_side", table[positions[best]])
+        ledger.drop(positions[worst_of[positions] < 0], "not_paired")
     return worst_of
 
 
-def pair_records(job: Job[PreferencePack], account: Account, best: Array, worst: Array, path: Path) -> Records:
+def pair_records(job: Job[PreferencePack], ledger: DropLedger, best: Array, worst: Array, path: Path) -> Records:
     """A record for each of `best`, written to a scratch file. The ids are the run's own."""
-    samples = read_rollouts(
-        job, account.rows, np.column_stack([best, worst]).ravel(), tokenizer_of(job), to_items, ITEM
-    )
+    samples = read_rollouts(job, ledger.rows, np.column_stack([best, worst]).ravel(), tokenizer_of(job), to_items, ITEM)
     records = Records([str(path)], np.zeros(len(best), RECORD))
     with open(path, "wb") as file:
         for first in range(0, len(best), PAIRS_AT_ONCE):

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from corpus_assets.core.arrays import Array, to_numpy
 from corpus_assets.core.manifest import Asset
 from corpus_assets.curation.filter.thresholds import DISTRIBUTIONS
-from corpus_assets.sources.account import DROPPED
+from corpus_assets.sources.ledger import DROPPED
 
 BINS_PER_DOUBLING = 4
 MOST_ROW_GROUPS = 4

@@ -12,7 +12,7 @@ import msgspec
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.engine import Outcome
 from corpus_assets.core.manifest import MANIFEST, Asset, CheckResult
-from corpus_assets.core.versions import VERSIONS
+from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.report.details import Details, details_of
 
 HISTORY = f"{VERSIONS}/history.json"

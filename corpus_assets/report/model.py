@@ -109,7 +109,7 @@ class Entry:
         references = self.settings.references_in(dict(self.settings))
         names = [each.name for each in references if each.field not in ("tokenizer", "against")]
         return format_list(names, 6) or figures.counted(
-            len(self.asset.manifest.fingerprint.outside if self.asset else ()), "file"
+            len(self.asset.manifest.fingerprint.external_inputs if self.asset else ()), "file"
         )
 
     @property

@@ -22,9 +22,9 @@ from corpus_assets.rollouts.plots import preview
 from corpus_assets.rollouts.settings import RolloutTables
 from corpus_assets.rollouts.tables import group_rows, step_row, summary_rows
 from corpus_assets.rollouts.tokens import show
-from corpus_assets.sources.account import Account
-from corpus_assets.sources.files import Handle, handles_for
+from corpus_assets.sources.files.handles import Handle, handles_for
 from corpus_assets.sources.format import ROW, Rows
+from corpus_assets.sources.ledger import DropLedger
 
 VERSION = 1
 TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
@@ -46,28 +46,28 @@ def finished_files(job: Job[RolloutTables]) -> list[str]:
         raise CorpusError(f"`path: {job.settings.path}` is a part of a dump. Name the folder above it.")
     published = job.store.published(job.name)
     # A copy or a checkout makes every file young again, which must not hide the steps that were taken.
-    taken = steps_among([*job.outside, *(published.manifest.fingerprint.outside if published else ())])
+    taken = steps_among([*job.external_inputs, *(published.manifest.fingerprint.external_inputs if published else ())])
     steps = finished_steps(folder, {files.step for files in taken})
     tokenizer = [name for name in TOKENIZER_FILES if (folder / name).is_file()]
     return [name for files in steps for name in files.names] + (tokenizer if TOKENIZER_FILES[0] in tokenizer else [])
 
 
 def file_hashes(job: Job[RolloutTables]) -> dict[str, str]:
-    job.require_elsewhere("path")
+    job.reject_output_paths("path")
     folder, names = job.recipe.resolve(job.settings.path), finished_files(job)
     return dict(zip(names, job.digests.of_all([folder / name for name in names]), strict=True))
 
 
 def build(job: Job[RolloutTables], folder: Path) -> Stats:
-    spelled = {name: (Path(job.settings.path) / name).as_posix() for name in job.outside}
-    handles = handles_for(job, {spelled[name]: sha256 for name, sha256 in job.outside.items()})
+    spelled = {name: (Path(job.settings.path) / name).as_posix() for name in job.external_inputs}
+    handles = handles_for(job, {spelled[name]: sha256 for name, sha256 in job.external_inputs.items()})
     tasks = [
         _Task(
-            cache_key(VERSION, [(name, job.outside[name]) for name in files.names]),
+            cache_key(VERSION, [(name, job.external_inputs[name]) for name in files.names]),
             files,
             [handles[spelled[name]] for name in files.names],
         )
-        for files in steps_among(job.outside)
+        for files in steps_among(job.external_inputs)
     ]
     cache = job.cache("rollouts", [task.key for task in tasks])
     costs = [0 if cache.path(task.key).exists() else sum(file.bytes for file in task.handles) for task in tasks]
@@ -77,12 +77,12 @@ def build(job: Job[RolloutTables], folder: Path) -> Stats:
     for name in TABLES:
         write_table(folder, name, _cached_batches(cache, tasks, name))
     files = [
-        RolloutFile(task.handles[0].name, job.outside[task.files.step.file], task.handles[0].bytes, samples)
+        RolloutFile(task.handles[0].name, job.external_inputs[task.files.step.file], task.handles[0].bytes, samples)
         for task, (samples, _, _) in zip(tasks, counts, strict=True)
     ]
-    tokenizer = {spelled[name]: job.outside[name] for name in TOKENIZER_FILES if name in job.outside}
+    tokenizer = {spelled[name]: job.external_inputs[name] for name in TOKENIZER_FILES if name in job.external_inputs}
     write_dump(folder, Dump(files, tokenizer, job.settings.validation, job.settings.test))
-    Account(Rows([], np.empty(0, ROW), np.empty(0, ROW), {})).write(folder)  # no sample is ever dropped
+    DropLedger(Rows([], np.empty(0, ROW), np.empty(0, ROW), {})).write(folder)  # no sample is ever dropped
     rows, eval_steps = sum(file.samples for file in files), sum(task.files.step.evaluation for task in tasks)
     return {
         "rows_read": rows,
@@ -126,4 +126,4 @@ def _cached_batches(cache: Cache, tasks: Sequence[_Task], table: str) -> Iterato
         yield pa.ipc.read_record_batch(pa.py_buffer(entry.meta["tables"][table]), TABLES[table])
 
 
-STAGE = Stage(version=VERSION, build=build, outside=file_hashes, preview=preview, show=show)
+STAGE = Stage(version=VERSION, build=build, external_inputs=file_hashes, preview=preview, show=show)

@@ -20,7 +20,7 @@ from corpus_assets.rollouts.format import read_dump, read_numbers, read_table
 from corpus_assets.rollouts.loading import load_samples
 from corpus_assets.rollouts.samples import Sample, ids_of, whole_mask
 from corpus_assets.rollouts.vocabulary import Decoder, require_same_tokenizer
-from corpus_assets.sources.files import Handle, handles_for
+from corpus_assets.sources.files.handles import Handle, handles_for
 from corpus_assets.sources.format import ROW, TRAIN, VALIDATION, Columns, Content, Rows, SourceFile
 from corpus_assets.sources.splits import assign_splits
 from corpus_assets.tokenizer.format import TOKENIZER_JSON, TokenizerInfo

@@ -15,7 +15,7 @@ from corpus_assets.rollouts.format import Row, read_dump, read_numbers
 from corpus_assets.rollouts.join import JoinedStep, join_step
 from corpus_assets.rollouts.layout import Step, all_steps
 from corpus_assets.rollouts.samples import whole_mask
-from corpus_assets.sources.files import handles_for
+from corpus_assets.sources.files.handles import handles_for
 
 SHOWN_BEFORE, SHOWN_TOKENS = 16, 256  # of the prompt's end, and of the response
 _LOG_PROBS = ("rollout_log_prob", "train_log_prob", "log_prob_diff")

@@ -11,8 +11,8 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.rollouts.loading import well_formed
 from corpus_assets.rollouts.samples import Sample
+from corpus_assets.tokenizer.engines.reference import load_reference
 from corpus_assets.tokenizer.format import CONFIG, TokenizerInfo
-from corpus_assets.tokenizer.reference import load_reference
 
 
 def require_same_tokenizer(tokenizer: TokenizerInfo, saved: Path, name: str) -> None:

@@ -15,11 +15,11 @@ from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.rows.columns import Column, as_arrow, as_values
 from corpus_assets.rows.messages import plain_messages, with_string_arguments
 from corpus_assets.sources.batches import Batch
-from corpus_assets.sources.columns import OF_ANY_ROW, wanted_for_text
+from corpus_assets.sources.columns.roles import OF_ANY_ROW, wanted_for_text
 from corpus_assets.sources.conversations import Conversation
 from corpus_assets.sources.formats.base import folded
-from corpus_assets.sources.reading import Part, read_selected
-from corpus_assets.sources.redaction import redacted_texts, redacted_value
+from corpus_assets.sources.reading import RowSelection, read_selected
+from corpus_assets.sources.text.redaction import redacted_texts, redacted_value
 
 
 class RowError(Exception):
@@ -96,12 +96,12 @@ class Reading:
     redacted: bool = False
 
 
-def read_row_batches(part: Part, reading: Reading) -> Iterator[tuple[Array, RowBatch]]:
+def read_row_batches(part: RowSelection, reading: Reading) -> Iterator[tuple[Array, RowBatch]]:
     """A part's indices and rows, a batch at a time."""
-    wanted = replace(wanted_for_text(part.bunch.columns), every=bool(reading.columns))
+    wanted = replace(wanted_for_text(part.unit.columns), every=bool(reading.columns))
     for indices, positions, read in read_selected(part, wanted):
         columns = _other_columns(read, positions, reading) if reading.columns else {}
-        batch = RowBatch(read.texts, part.bunch.columns.conversation, columns)
+        batch = RowBatch(read.texts, part.unit.columns.conversation, columns)
         yield indices, batch.with_redacted_columns() if reading.redacted else batch
 
 

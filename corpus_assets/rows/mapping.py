@@ -18,8 +18,8 @@ from corpus_assets.rows.batch import Reading, RowBatch, RowError, read_row_batch
 from corpus_assets.rows.columns import concatenated
 from corpus_assets.sources.format import Rows, SourceFile
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import Part
-from corpus_assets.sources.redaction import REDACTION_VERSION
+from corpus_assets.sources.reading import RowSelection
+from corpus_assets.sources.text.redaction import REDACTION_VERSION
 
 AREA = "mapped"
 _INDEX = " index"  # no column of a user's has this name, as the space around a name is ignored
@@ -31,14 +31,14 @@ class Mapped:
     """The results. They stay in the cache, and are read a unit of work at a time."""
 
     cache: Cache
-    parts: list[tuple[Part, Array, Array]]
+    parts: list[tuple[RowSelection, Array, Array]]
     schemas: list[pa.Schema]
     bytes_read: int  # of the texts that had no result yet
 
     def tables(self) -> Iterator[tuple[Array, pa.Table]]:
         """Some of the positions that were mapped, by their place among them, and a row of results for each."""
         for part, slots, inverse in self.parts:
-            table = _stored(self.cache.require(part.bunch.key))
+            table = _stored(self.cache.require(part.unit.key))
             found = np.searchsorted(to_numpy(table[_INDEX]), part.indices)[inverse]
             is_whole = np.array_equal(found, np.arange(len(table)))
             yield slots, (table if is_whole else table.take(to_arrow(found))).drop_columns(_INDEX)
@@ -76,7 +76,7 @@ def map_batches(
     cache = job.cache(AREA, [])
     tasks = [(part, reading_of(rows.files[rows.table["file"][positions[slots[0]]]])) for part, slots, _ in parts]
     costs = [
-        part.bytes // 30 if cache.path(part.bunch.key).exists() else part.bytes * slowness + part.bunch.opening_cost
+        part.bytes // 30 if cache.path(part.unit.key).exists() else part.bytes * slowness + part.unit.opening_cost
         for part, _ in tasks
     ]
     work = partial(_map_part, cache, function)
@@ -99,10 +99,12 @@ def _stored(entry: Entry) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(entry.payload)).read_all()
 
 
-def _map_part(cache: Cache, function: BatchFunction, task: tuple[Part, Reading]) -> tuple[pa.Schema, int] | RowError:
+def _map_part(
+    cache: Cache, function: BatchFunction, task: tuple[RowSelection, Reading]
+) -> tuple[pa.Schema, int] | RowError:
     """Only the rows that have no result yet are read."""
     part, reading = task
-    tables = [_stored(entry)] if (entry := cache.get(part.bunch.key)) else []
+    tables = [_stored(entry)] if (entry := cache.get(part.unit.key)) else []
     missing = np.setdiff1d(part.indices, to_numpy(tables[0][_INDEX]), assume_unique=True) if tables else part.indices
     size = 0
     for indices, batch in read_row_batches(replace(part, indices=missing), reading) if len(missing) else ():
@@ -118,7 +120,7 @@ def _map_part(cache: Cache, function: BatchFunction, task: tuple[Part, Reading])
     table = concatenated(tables)
     if len(missing):
         table = table.take(to_arrow(np.argsort(to_numpy(table[_INDEX])))) if entry else table
-        with cache.create(part.bunch.key) as writer:
+        with cache.create(part.unit.key) as writer:
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as stream:
                 stream.write_table(table)

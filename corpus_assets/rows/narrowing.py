@@ -12,23 +12,23 @@ from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stats
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.build import row_stats
 from corpus_assets.sources.format import Rows, write_rows
+from corpus_assets.sources.ledger import DropLedger
 
 
 def origins(rows: Rows, positions: Array) -> Array:
-    """The fields that `Account.drop` reads of matched rows, at a quarter of the whole rows' size."""
+    """The fields that `DropLedger.drop` reads of matched rows, at a quarter of the whole rows' size."""
     return np.rec.fromarrays(
         [rows.table[field][positions] for field in ("file", "row")], dtype=[("file", "<i4"), ("row", "<i8")]
     )
 
 
-def write_narrowed(folder: Path, account: Account) -> Stats:
+def write_narrowed(folder: Path, ledger: DropLedger) -> Stats:
     """The account's rows are used up."""
     release_freed_memory()
-    stats = account.write(folder)
-    kept = account.rows.narrowed(account.kept)
+    stats = ledger.write(folder)
+    kept = ledger.rows.narrowed(ledger.kept)
     write_rows(folder, kept)
     return stats | row_stats(kept.table)
 
@@ -42,6 +42,6 @@ def with_withheld(rows: Rows) -> Rows:
     return replace(rows, table=table, withheld=table[:0])
 
 
-def require_some_kept(job: Job[Any], account: Account) -> None:
-    if len(account.rows) and not account.kept.any():
-        raise CorpusError(f"{job.name} keeps no row: {account.summary()}. Loosen or remove the rule that drops most.")
+def require_some_kept(job: Job[Any], ledger: DropLedger) -> None:
+    if len(ledger.rows) and not ledger.kept.any():
+        raise CorpusError(f"{job.name} keeps no row: {ledger.summary()}. Loosen or remove the rule that drops most.")

@@ -20,11 +20,11 @@ from corpus_assets.rows.batch import RowBatch, RowError
 from corpus_assets.rows.messages import plain_messages, with_messages
 from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
 from corpus_assets.rows.verdicts import drop_by_reason
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.conversations import BadRow
 from corpus_assets.sources.edits import EDITS, Edits, joined_edits, read_edits, write_edits
 from corpus_assets.sources.format import FLAGGED_REPLY, Rows
 from corpus_assets.sources.formats.base import MAX_ROW_BYTES
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.parts import locate
 
 
@@ -92,7 +92,7 @@ def publish_rewritten(
     """`results` has the `changes` of some positions in `with_withheld(rows)`."""
     table = np.concatenate([rows.table, rows.withheld])
     edits = _EditsWriter(job, folder, replace(rows, table=table))
-    account, reasons, count = Account(rows), [], 0
+    ledger, reasons, count = DropLedger(rows), [], 0
     for positions, found in results:
         changed = to_numpy(found["text"].is_valid())
         edits.add(positions[changed], found["text"].drop_null().combine_chunks())
@@ -105,16 +105,14 @@ def publish_rewritten(
     if reasons:
         positions = np.concatenate([at for at, _ in reasons])
         order = np.argsort(positions)
-        drop_by_reason(
-            account, positions[order], pa.concat_arrays([each for _, each in reasons]).take(order), "rewrite"
-        )
+        drop_by_reason(ledger, positions[order], pa.concat_arrays([each for _, each in reasons]).take(order), "rewrite")
     files = [
         msgspec.structs.replace(file, edits=own, redacted=file.redacted or redacted)
         for file, own in zip(rows.files, edits.by_file(), strict=True)
     ]
-    account.rows = Rows(files, table[: len(rows)], table[len(rows) :], rows.kinds)
-    require_some_kept(job, account)
-    return write_narrowed(folder, account) | {"rows_rewritten": count}
+    ledger.rows = Rows(files, table[: len(rows)], table[len(rows) :], rows.kinds)
+    require_some_kept(job, ledger)
+    return write_narrowed(folder, ledger) | {"rows_rewritten": count}
 
 
 class _EditsWriter:

@@ -17,8 +17,8 @@ from corpus_assets.rows.mapping import BatchFunction, Mapped, map_batches
 from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
 from corpus_assets.rows.rewriting import changes, publish_rewritten, with_contents
 from corpus_assets.rows.verdicts import drop_by_reason, listed, reasons_from
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import input_rows
 
 PYTHON_SLOWNESS = 10
@@ -30,7 +30,7 @@ def code_hash(job: Job[Any]) -> dict[str, str]:
 
 
 def _mapped(job: Job[Any], rows: Rows, function: BatchFunction) -> Mapped:
-    version = job.outside, job.settings.as_json() | {"sources": None}
+    version = job.external_inputs, job.settings.as_json() | {"sources": None}
     positions, label = np.arange(len(rows)), job.settings.kind
     mapped = map_batches(
         job, rows, positions, function, version=version, label=label, columns=True, slowness=PYTHON_SLOWNESS
@@ -40,12 +40,12 @@ def _mapped(job: Job[Any], rows: Rows, function: BatchFunction) -> Mapped:
 
 
 def _filter(job: Job[RowFilter], folder: Path) -> Stats:
-    account = Account(input_rows(job, job.settings.sources)[0])
-    if count := len(account.rows):
-        reasons = _mapped(job, account.rows, partial(_reasons, job.settings)).table()["reason"].combine_chunks()
-        drop_by_reason(account, np.arange(count), reasons, job.settings.kind)
-    require_some_kept(job, account)
-    return write_narrowed(folder, account)
+    ledger = DropLedger(input_rows(job, job.settings.sources)[0])
+    if count := len(ledger.rows):
+        reasons = _mapped(job, ledger.rows, partial(_reasons, job.settings)).table()["reason"].combine_chunks()
+        drop_by_reason(ledger, np.arange(count), reasons, job.settings.kind)
+    require_some_kept(job, ledger)
+    return write_narrowed(folder, ledger)
 
 
 def _reasons(settings: RowFilter, batch: RowBatch) -> dict[str, pa.Array]:
@@ -64,5 +64,5 @@ def _changes(settings: Rewriter, batch: RowBatch) -> dict[str, pa.Array]:
     return changes(batch, after, reasons_from((~dropped).tolist(), origin, settings.kind))
 
 
-FILTER = Stage(version=1, build=_filter, outside=code_hash)
-REWRITER = Stage(version=1, build=_rewrite, outside=code_hash)
+FILTER = Stage(version=1, build=_filter, external_inputs=code_hash)
+REWRITER = Stage(version=1, build=_rewrite, external_inputs=code_hash)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, groups, to_arrow, to_numpy
 from corpus_assets.rows.batch import RowError
-from corpus_assets.sources.account import Account
+from corpus_assets.sources.ledger import DropLedger
 
 MAX_REASONS = 100  # beyond these, a reason is more likely a value than the name of a rule
 
@@ -35,11 +35,11 @@ def reasons_from(answers: Sequence[Any], origin: str, default: str) -> pa.Array:
     return pa.array([each if isinstance(each, str) else None if each else default for each in answers], pa.string())
 
 
-def drop_by_reason(account: Account, positions: Array, reasons: pa.Array, default: str) -> None:
+def drop_by_reason(ledger: DropLedger, positions: Array, reasons: pa.Array, default: str) -> None:
     given = to_numpy(reasons.is_valid())
     encoded = reasons.filter(to_arrow(given)).dictionary_encode()
     if len(encoded.dictionary) > MAX_REASONS:
-        account.drop_for(positions[given], default, encoded.dictionary_decode())
+        ledger.drop_for(positions[given], default, encoded.dictionary_decode())
         return
     for code, members in groups(to_numpy(encoded.indices)):
-        account.drop(positions[given][members], encoded.dictionary[code].as_py())
+        ledger.drop(positions[given][members], encoded.dictionary[code].as_py())

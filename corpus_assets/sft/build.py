@@ -21,8 +21,8 @@ from corpus_assets.sft.views import preview, show, write_picture
 from corpus_assets.shards.budget import fill_budget
 from corpus_assets.shards.format import IndexPart, documents_path, dtype_name, dtype_named, write_index
 from corpus_assets.shards.mixture import Mix
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, TRAIN, Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import drop_duplicates_and_leaks
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import LOST_BYTES, Records, drop_unusable
@@ -34,26 +34,26 @@ BLOCK_TOKENS = 2_000_000
 def build(job: Job[SftPack], folder: Path) -> Stats:
     settings, tokenizer = job.settings, tokenizer_of(job)
     job.workers.sidecar.warm()  # for a check
-    account, inputs = offered_rows(job, settings.min_reward)
-    rows = account.rows
-    account.drop_undesirable()
-    drop_duplicates_and_leaks(job, account)
-    positions = np.flatnonzero(account.kept)
+    ledger, inputs = offered_rows(job, settings.min_reward)
+    rows = ledger.rows
+    ledger.drop_undesirable()
+    drop_duplicates_and_leaks(job, ledger)
+    positions = np.flatnonzero(ledger.kept)
     records = masked_records(job, rows, positions)
-    drop_unusable(account, positions, records)
+    drop_unusable(ledger, positions, records)
     examples, owners = records, np.arange(len(positions))
     if settings.turns != "all":
         examples, owners = split_into_examples(records, ~from_rollouts(rows, positions))
     longest = int(examples.table["length"].max(initial=0))
-    truncated = _fit(settings, account, positions[owners], examples)
+    truncated = _fit(settings, ledger, positions[owners], examples)
     lengths = np.bincount(owners, examples.table["length"], len(positions)).astype(np.int64)
-    kept, flags = account.kept[positions], records.table["flags"]
+    kept, flags = ledger.kept[positions], records.table["flags"]
     lost = template_losses(rows, positions, flags)
     training = kept & (rows.table["split"][positions] == TRAIN)
     if not training.any():
-        raise CorpusError(_nothing_left(settings, account, lost, longest))
-    offered = account.kept & (rows.table["split"] == TRAIN)
-    copies = _copies(job, account, inputs, positions, lengths)
+        raise CorpusError(_nothing_left(settings, ledger, lost, longest))
+    offered = ledger.kept & (rows.table["split"] == TRAIN)
+    copies = _copies(job, ledger, inputs, positions, lengths)
     kept = copies > 0
 
     splits = {}
@@ -75,7 +75,7 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
     write_manifest(folder, manifest)
     write_picture(folder, tokenizer)
     return (
-        account.write(folder)
+        ledger.write(folder)
         | _totals(manifest)
         | {
             "longest_conversation": longest,
@@ -90,42 +90,42 @@ def build(job: Job[SftPack], folder: Path) -> Stats:
     )
 
 
-def _copies(job: Job[SftPack], account: Account, inputs: Array, positions: Array, lengths: Array) -> Array:
+def _copies(job: Job[SftPack], ledger: DropLedger, inputs: Array, positions: Array, lengths: Array) -> Array:
     """How many times each of the positions is written. Rows that the budget has no room for are dropped."""
-    rows, copies = account.rows, account.kept[positions].astype(np.int64)
+    rows, copies = ledger.rows, ledger.kept[positions].astype(np.int64)
     if not job.settings.train_tokens:
         return copies
 
     def count_tokens(some: Array) -> Array:
         return lengths[np.searchsorted(positions, some)].astype(np.int64)
 
-    candidates = np.flatnonzero(account.kept & (rows.table["split"] == TRAIN))
+    candidates = np.flatnonzero(ledger.kept & (rows.table["split"] == TRAIN))
     taken, times = fill_budget(
         rows, inputs, candidates, job.settings, job.seed, count_tokens, np.zeros(len(rows), bool)
     )
-    account.drop(np.setdiff1d(candidates, taken), "over_budget")
+    ledger.drop(np.setdiff1d(candidates, taken), "over_budget")
     copies[np.searchsorted(positions, taken)] = times
-    return copies * account.kept[positions]
+    return copies * ledger.kept[positions]
 
 
-def _fit(settings: SftPack, account: Account, positions: Array, records: Records) -> Array:
+def _fit(settings: SftPack, ledger: DropLedger, positions: Array, records: Records) -> Array:
     """Drop or cut what is longer than a record, and drop what has no target. Returns a mask of the rows cut."""
     table = records.table
-    account.drop(positions[table["flags"] & TOO_LONG != 0], "overlong")
-    account.drop(positions[table["flags"] & NO_TARGET != 0], "no_target")
+    ledger.drop(positions[table["flags"] & TOO_LONG != 0], "overlong")
+    ledger.drop(positions[table["flags"] & NO_TARGET != 0], "no_target")
     overlong = table["length"] > settings.sequence_length
     if settings.overlong == "drop":
-        account.drop(positions[overlong], "overlong")
+        ledger.drop(positions[overlong], "overlong")
     table["length"][overlong] = settings.sequence_length
-    unsure = np.flatnonzero((overlong | from_rollouts(account.rows, positions)) & account.kept[positions])
+    unsure = np.flatnonzero((overlong | from_rollouts(ledger.rows, positions)) & ledger.kept[positions])
     step = max(1, BLOCK_TOKENS // settings.sequence_length)
     for slots in (unsure[first : first + step] for first in range(0, len(unsure), step)):
         items, offsets = records.take(slots).read(ITEM)
-        account.drop(positions[slots[~have_targets(items, offsets)]], "no_target")
+        ledger.drop(positions[slots[~have_targets(items, offsets)]], "no_target")
     return overlong
 
 
-def _nothing_left(settings: SftPack, account: Account, lost: Stats, longest: int) -> str:
+def _nothing_left(settings: SftPack, ledger: DropLedger, lost: Stats, longest: int) -> str:
     if longest > settings.sequence_length:
         fix = f"Conversations have up to {longest:,} tokens: raise `sequence_length`."
     elif parts := [name.replace("_", " ") for name in lost if name in ("replies", "tool_calls")]:
@@ -133,7 +133,7 @@ def _nothing_left(settings: SftPack, account: Account, lost: Stats, longest: int
     else:
         reward = "" if settings.min_reward is None else "`min_reward` is not too high, that "
         fix = f"Check that {reward}the rows have assistant turns, and that not all of them are held out."
-    return f"No training rows are left in {', '.join(settings.sources)} ({account.summary()}). {fix}"
+    return f"No training rows are left in {', '.join(settings.sources)} ({ledger.summary()}). {fix}"
 
 
 def _write_split(

@@ -19,10 +19,10 @@ from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import ITEM, to_items
 from corpus_assets.sft.turns import TurnEncoder
 from corpus_assets.shards.index_checks import indexed_positions
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import input_rows
-from corpus_assets.tokenizer.encoder import encoder_of
+from corpus_assets.tokenizer.engines.encoder import encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info, read_named_tokens, read_template
 from corpus_assets.tokenizer.records import RECORD, Records, encode_rows, slowness_of
 from corpus_assets.tokenizer.settings import CHATML_TOKENS
@@ -33,7 +33,7 @@ def tokenizer_of(job: Job[Any]) -> TokenizerInfo:
     return read_info(job.input(job.settings.tokenizer).folder)
 
 
-def offered_rows(job: Job[Any], min_reward: float | None) -> tuple[Account, Array]:
+def offered_rows(job: Job[Any], min_reward: float | None) -> tuple[DropLedger, Array]:
     """The rows of all sources, unwanted rollouts already dropped, and for each the position of its source."""
     names = job.settings.sources
     tables = [name for name in names if job.input(name).manifest.kind == "rollout_tables"]
@@ -49,12 +49,12 @@ def offered_rows(job: Job[Any], min_reward: float | None) -> tuple[Account, Arra
         samples.table["file"] += len(rows.files)
         rows = replace(rows, files=rows.files + samples.files, table=np.concatenate([rows.table, samples.table]))
         inputs = np.append(inputs, np.full(len(samples), names.index(name), np.uint16))
-    account = Account(rows)
+    ledger = DropLedger(rows)
     for positions, reason in drops:
         if reason == "bad_row":
-            account.drop_bad(dict.fromkeys(positions.tolist(), "its tokens, response and loss mask differ in length"))
-        account.drop(positions, reason)
-    return account, inputs
+            ledger.drop_bad(dict.fromkeys(positions.tolist(), "its tokens, response and loss mask differ in length"))
+        ledger.drop(positions, reason)
+    return ledger, inputs
 
 
 def packed_rows(job: Job[SftPack], asset: Asset) -> tuple[Rows, list[Array]]:

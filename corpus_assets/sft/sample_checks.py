@@ -28,9 +28,9 @@ from corpus_assets.sources.conversations.messages import as_prompt
 from corpus_assets.sources.format import SPLITS, Rows
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import spot_sample
-from corpus_assets.tokenizer.auto import apply_chat_template
 from corpus_assets.tokenizer.chat import ChatEncoder, StandIns
-from corpus_assets.tokenizer.reference import reference_ids
+from corpus_assets.tokenizer.engines.reference import reference_ids
+from corpus_assets.tokenizer.loading.auto import apply_chat_template
 from corpus_assets.tokenizer.template import ChatTemplate
 
 ROLLOUT_SAMPLES = 64

@@ -19,9 +19,9 @@ from tokenizers import Encoding, Tokenizer
 
 from corpus_assets.core.arrays import Array, offsets_of, string_buffers, strings, strings_from, to_arrow, to_numpy
 from corpus_assets.tokenizer.chat import ChatEncoder
-from corpus_assets.tokenizer.encoded import Encoded
-from corpus_assets.tokenizer.encoder import count_engines
-from corpus_assets.tokenizer.reference import BATCH_CHARS, load_reference
+from corpus_assets.tokenizer.engines.encoded import Encoded
+from corpus_assets.tokenizer.engines.encoder import count_engines
+from corpus_assets.tokenizer.engines.reference import BATCH_CHARS, load_reference
 
 ITEM = np.dtype("<u4")  # a token's id, with its mask in the top bit
 TRAINED = np.uint32(1 << 31)

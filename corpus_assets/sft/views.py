@@ -24,7 +24,7 @@ from corpus_assets.sft.inputs import tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.shards.format import origin_batches, read_document, read_spans
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.sources.parts import id_fact
+from corpus_assets.sources.lookup import id_fact
 from corpus_assets.tokenizer.format import TokenizerInfo
 
 Spans = list[tuple[str, bool]]

@@ -14,8 +14,8 @@ from numpy.lib.recfunctions import repack_fields
 from corpus_assets.core.arrays import Array, order_of, scrambled
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.lock import Choice
 from corpus_assets.core.manifest import Asset, listing_sha256, read_json, write_json
+from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.shards.assembly import plan_shards, write_shard
@@ -28,8 +28,8 @@ from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import remember_survey
 from corpus_assets.shards.views import preview, show, write_record_audit
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import FLAGGED_REPLY, ROW_GROUP, SPLITS, TRAIN, Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
 from corpus_assets.sources.splits import SPLIT_RULE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
@@ -51,24 +51,24 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     tokenizer = read_info(job.input(settings.tokenizer).folder)
     write_model_config(job, folder, tokenizer)
     rows, inputs = input_rows(job, settings.sources)
-    account = Account(rows)
-    account.drop_undesirable()
+    ledger = DropLedger(rows)
+    ledger.drop_undesirable()
     # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
-    account.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
-    drop_duplicates_and_leaks(job, account)
-    used = follow_earlier_stages(job, account)
-    require_training_rows(account, settings.sources)
+    ledger.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
+    drop_duplicates_and_leaks(job, ledger)
+    used = follow_earlier_stages(job, ledger)
+    require_training_rows(ledger, settings.sources)
     rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows), _bos_id(settings, tokenizer))
-    offered = account.kept & (rows.table["split"] == TRAIN)
-    positions, copies = _select(job, account, inputs, encoder, used)
+    offered = ledger.kept & (rows.table["split"] == TRAIN)
+    positions, copies = _select(job, ledger, inputs, encoder, used)
     records = encode_rows(job, rows, positions, encoder)
     release_freed_memory()
-    copies[~drop_unusable(account, positions, records)] = 0
-    require_training_rows(account, settings.sources)
+    copies[~drop_unusable(ledger, positions, records)] = 0
+    require_training_rows(ledger, settings.sources)
 
     splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
-    stats = account.write(folder) | {
+    stats = ledger.write(folder) | {
         "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
         "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
         "tokens": sum(entry["real_tokens"] for entry in splits.values()),
@@ -82,7 +82,7 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     stats |= mix.stats(offered)
     if settings.after:
         stats["rows_used_earlier"] = int(np.count_nonzero(used[positions] & (training > 0)))
-    manifest = _corpus_manifest(job, tokenizer, account, stats, mix.by_input()) | {"splits": splits}
+    manifest = _corpus_manifest(job, tokenizer, ledger, stats, mix.by_input()) | {"splits": splits}
     write_json(folder / CORPUS_MANIFEST, manifest if _keeps_strided_order(job, manifest) else manifest | PERMUTED)
     write_record_audit(folder, tokenizer)
     return stats
@@ -98,10 +98,10 @@ def _bos_id(settings: TokenShards, tokenizer: TokenizerInfo) -> int | None:
 
 
 def _select(
-    job: Job[TokenShards], account: Account, inputs: Array, encoder: RecordEncoder, used: Array
+    job: Job[TokenShards], ledger: DropLedger, inputs: Array, encoder: RecordEncoder, used: Array
 ) -> tuple[Array, Array]:
     """The rows to write, and how many times each."""
-    rows, kept = account.rows, account.kept
+    rows, kept = ledger.rows, ledger.kept
     if not job.settings.train_tokens:
         return np.arange(len(rows), dtype=np.uint32 if len(rows) < 2**32 else np.int64)[kept], np.ones(
             kept.sum(), np.int8
@@ -114,7 +114,7 @@ def _select(
     training = rows.table["split"] == TRAIN
     candidates, held_out = np.flatnonzero(kept & training), np.flatnonzero(kept & ~training)
     taken, copies = fill_budget(rows, inputs, candidates, job.settings, job.seed, count_tokens, used)
-    account.drop(np.setdiff1d(candidates, taken, assume_unique=True), "over_budget")
+    ledger.drop(np.setdiff1d(candidates, taken, assume_unique=True), "over_budget")
     return np.concatenate([taken, held_out]), np.concatenate([copies, np.ones(len(held_out), np.int32)])
 
 
@@ -175,10 +175,10 @@ def _index_parts(rows: Rows, positions: Array, order: Array, offsets: Array) -> 
 
 
 def _corpus_manifest(
-    job: Job[TokenShards], tokenizer: TokenizerInfo, account: Account, stats: Stats, by_input: Stats
+    job: Job[TokenShards], tokenizer: TokenizerInfo, ledger: DropLedger, stats: Stats, by_input: Stats
 ) -> dict[str, Any]:
-    rows, settings = account.rows, job.settings
-    codes, counts = np.unique(rows.table["kind"][account.kept], return_counts=True)
+    rows, settings = ledger.rows, job.settings
+    codes, counts = np.unique(rows.table["kind"][ledger.kept], return_counts=True)
     bos_id = _bos_id(settings, tokenizer)
     shared = "by the recipe's weights" if settings.weights else "by size"
     return {
@@ -233,7 +233,7 @@ def _keeps_strided_order(job: Job[TokenShards], manifest: dict[str, Any]) -> boo
 STAGE = Stage(
     version=ENCODING_VERSION + LAYOUT_VERSION,
     build=build,
-    outside=config_hash,
+    external_inputs=config_hash,
     seeded=True,
     choice=choice,
     preview=preview,

@@ -13,8 +13,8 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job
 from corpus_assets.shards.format import documents_path, origin_batches
 from corpus_assets.shards.settings import TokenShards
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import TRAIN, RowFinder, Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import drop_leaks, input_rows
 
 
@@ -31,12 +31,12 @@ def earlier_stages(job: Job[TokenShards]) -> Iterator[tuple[Asset, Rows]]:
         yield stage, input_rows(replace(job, input_hashes=stage.manifest.inputs), recorded["sources"])[0]
 
 
-def follow_earlier_stages(job: Job[TokenShards], account: Account) -> Array:
+def follow_earlier_stages(job: Job[TokenShards], ledger: DropLedger) -> Array:
     """Drops what may not be used again, and returns a mask of the rows that were trained on, rewritten or not."""
-    rows = account.rows
+    rows = ledger.rows
     used = np.zeros(len(rows), bool)
     for stage, theirs in earlier_stages(job):
-        drop_leaks(account, theirs)
+        drop_leaks(ledger, theirs)
         among_ours, among_theirs = RowFinder(rows), RowFinder(theirs)
         trained = np.zeros(len(theirs), bool)
         for batch in origin_batches(documents_path(stage.folder, "train")):
@@ -45,7 +45,7 @@ def follow_earlier_stages(job: Job[TokenShards], account: Account) -> Array:
             used[positions[positions >= 0]] = True
         used |= positions_in(theirs.table["text_hash"][trained], rows.table["text_hash"]) >= 0
         same_key = positions_in(theirs.table["key_hash"][trained], rows.table["key_hash"]) >= 0
-        account.drop(np.flatnonzero((used | same_key) & (rows.table["split"] != TRAIN)), "used_earlier")
+        ledger.drop(np.flatnonzero((used | same_key) & (rows.table["split"] != TRAIN)), "used_earlier")
     if not job.settings.train_tokens:  # Only a budget can call for repeats.
-        account.drop(np.flatnonzero(used), "used_earlier")
+        ledger.drop(np.flatnonzero(used), "used_earlier")
     return used

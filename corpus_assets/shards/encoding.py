@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array
-from corpus_assets.tokenizer.encoded import Encoded
-from corpus_assets.tokenizer.encoder import encoder_of
+from corpus_assets.tokenizer.engines.encoded import Encoded
+from corpus_assets.tokenizer.engines.encoder import encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import BAD_ROW, LOST_BYTES, SPECIAL_TOKEN, EncodedRows
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from corpus_assets.core.arrays import strings
 from corpus_assets.sources.format import SourceFile
-from corpus_assets.tokenizer.encoder import encoder_of
+from corpus_assets.tokenizer.engines.encoder import encoder_of
+from corpus_assets.tokenizer.engines.reference import BATCH_CHARS, reference_ids
 from corpus_assets.tokenizer.format import TokenizerInfo
-from corpus_assets.tokenizer.reference import BATCH_CHARS, reference_ids
 
 
 def expected_record(tokenizer: TokenizerInfo, text: str, file: SourceFile, bos_id: int | None) -> list[int]:

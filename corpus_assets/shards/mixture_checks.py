@@ -17,8 +17,8 @@ from corpus_assets.shards.earlier_stages import earlier_stages
 from corpus_assets.shards.format import documents_path, origin_batches, read_spans
 from corpus_assets.shards.index_checks import indexed_positions, indexed_rows
 from corpus_assets.shards.settings import Mixture, TokenShards
-from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.format import TRAIN, RowFinder, Rows
+from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.selection import input_rows
 
 SHARE_TOLERANCE = 0.01

@@ -12,8 +12,8 @@ from corpus_assets.core.stage import Job, Shown
 from corpus_assets.shards.format import RECORD_AUDIT, Stream, read_document
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.sources.parts import id_fact
-from corpus_assets.tokenizer.encoder import encoder_of
+from corpus_assets.sources.lookup import id_fact
+from corpus_assets.tokenizer.engines.encoder import encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
 
 AUDIT_RECORDS = 3

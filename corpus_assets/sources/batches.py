@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, strings
-from corpus_assets.sources.columns import OF_ANY_ROW, Roles, Shape, roles_among, shapes_in
+from corpus_assets.sources.columns.roles import OF_ANY_ROW, Roles, Shape, roles_among, shapes_in
+from corpus_assets.sources.columns.values import column_values, first_filled
 from corpus_assets.sources.conversations import BadRow, split_key
 from corpus_assets.sources.conversations.cells import Cells
 from corpus_assets.sources.conversations.fields import Findings
@@ -21,7 +22,6 @@ from corpus_assets.sources.format import FLAGGED_REPLY, UNDESIRABLE, Content
 from corpus_assets.sources.formats.base import Block, has_value
 from corpus_assets.sources.formats.columnar import have_values
 from corpus_assets.sources.formats.json_rows import TOO_DEEP
-from corpus_assets.sources.values import column_values, first_filled
 
 
 @dataclass

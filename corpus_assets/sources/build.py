@@ -17,21 +17,21 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.sources.account import Account
-from corpus_assets.sources.bunches import Member, bunch_up
-from corpus_assets.sources.expected import require_expected
-from corpus_assets.sources.files import hashed_handles, identities
+from corpus_assets.sources.files.expected import require_expected
+from corpus_assets.sources.files.handles import hashed_handles, identities
+from corpus_assets.sources.files.listing import ListedFile, Listing, find_files
+from corpus_assets.sources.files.split_names import splits_by_name
 from corpus_assets.sources.format import ROW, SPLITS, TRAIN, Rows, SourceFile, compacted, read_files, write_rows
 from corpus_assets.sources.formats import format_of
-from corpus_assets.sources.listing import Found, Listing, find_files
-from corpus_assets.sources.reading import READER_VERSION, Piece
+from corpus_assets.sources.ledger import DropLedger
+from corpus_assets.sources.reading import READER_VERSION, FileRange
 from corpus_assets.sources.scan import BAD, EMPTY, KEPT, MAX_UNREAD, MORE_UNREAD, SCANNED, Scanned, Summary, scan
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.split_names import splits_by_name
 from corpus_assets.sources.splits import assign_splits
 from corpus_assets.sources.survey import survey_all
+from corpus_assets.sources.work_units import Member, plan_units
 
-ScannedFile = list[tuple[Piece, Summary]]
+ScannedFile = list[tuple[FileRange, Summary]]
 # Where in the table a piece starts, its SCANNED, and its bad rows' messages by their place in the piece.
 ScannedPiece = tuple[int, Array, dict[int, str]]
 
@@ -41,7 +41,7 @@ def file_identities(job: Job[Source]) -> dict[str, str]:
     if manifest := job.settings.manifest:
         if not job.recipe.resolve(manifest).is_file():
             raise CorpusError(f"`manifest: {manifest}` is not a file. Give its path from the recipe's folder.")
-        files.append(Found(manifest, ""))
+        files.append(ListedFile(manifest, ""))
     return identities(job, files)
 
 
@@ -63,11 +63,11 @@ def build(job: Job[Source], folder: Path) -> Stats:
     if hollow := [file.name for file in files if not file.rows]:
         job.observer.note(f"No rows in {format_list(hollow)}.")
     kinds = {code: label for summary in summaries for code, label in summary.kinds.items()}
-    account = Account(Rows(files, table, table[:0], kinds))
-    account.drop(np.flatnonzero(verdicts == EMPTY), "empty")
-    account.drop_bad(messages)
-    stats = account.write(folder)
-    kept = compacted(table, account.kept)
+    ledger = DropLedger(Rows(files, table, table[:0], kinds))
+    ledger.drop(np.flatnonzero(verdicts == EMPTY), "empty")
+    ledger.drop_bad(messages)
+    stats = ledger.write(folder)
+    kept = compacted(table, ledger.kept)
     write_rows(folder, Rows(files, kept, table[:0], kinds))
     return (
         stats
@@ -96,10 +96,10 @@ def row_stats(table: Array) -> Stats:
     return {"splits": dict(zip(SPLITS, counts, strict=True)), "text_bytes": int(table["bytes"].sum())}
 
 
-def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
+def _data_files(job: Job[Source], listing: Listing) -> list[ListedFile]:
     if listing.skipped:
         job.observer.note(f"Not read, as their names are not those of data files: {format_list(listing.skipped, 5)}.")
-    files = [file for file in listing.files if file.name in job.outside]  # newer ones wait for the next build
+    files = [file for file in listing.files if file.name in job.external_inputs]  # newer ones wait for the next build
     documents = [file.name for file in files if not job.settings.format and format_of(file.name)[0] == "text"]
     if job.settings.separator and not documents and job.settings.format != "text":
         raise CorpusError(f"`separator` cuts text files, and {job.name} has none. Remove it, or set `format: text`.")
@@ -108,29 +108,29 @@ def _data_files(job: Job[Source], listing: Listing) -> list[Found]:
     return files
 
 
-def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[ScannedFile], Iterator[ScannedPiece]]:
-    """The summaries, and the rows, which are read from the cache one bunch at a time."""
+def _scan_files(job: Job[Source], surveyed: list[list[FileRange]]) -> tuple[list[ScannedFile], Iterator[ScannedPiece]]:
+    """The summaries, and the rows, which are read from the cache one work unit at a time."""
     pieces = [piece for file in surveyed for piece in file]
-    bunched, cache = bunch_up(job, [Member(piece, 1, "") for piece in pieces], "rows"), job.cache("rows", [])
+    planned, cache = plan_units(job, [Member(piece, 1, "") for piece in pieces], "rows"), job.cache("rows", [])
     counts = {file[0].handle.name: len(file) for file in surveyed}
     costs = []
-    for bunch in bunched.bunches:
-        size = sum(piece.handle.bytes // counts[piece.handle.name] for piece in bunch.pieces)
-        slowness = 4 if bunch.pieces[0].content.compression else 1
-        unseen = not cache.path(bunch.key).exists()
+    for unit in planned.units:
+        size = sum(piece.handle.bytes // counts[piece.handle.name] for piece in unit.pieces)
+        slowness = 4 if unit.pieces[0].content.compression else 1
+        unseen = not cache.path(unit.key).exists()
         job.work["bytes_scanned"] += unseen * size
-        costs.append(unseen * (size * slowness + bunch.opening_cost))
-    summaries = job.workers.map(partial(scan, cache), bunched.bunches, label="scanning", costs=costs)
-    own = [summaries[number][slot] for number, slot in bunched.places]
+        costs.append(unseen * (size * slowness + unit.opening_cost))
+    summaries = job.workers.map(partial(scan, cache), planned.units, label="scanning", costs=costs)
+    own = [summaries[number][slot] for number, slot in planned.places]
     starts = offsets_of([summary.rows for summary in own]).tolist()
 
     def rows() -> Iterator[ScannedPiece]:
-        for number, users in groups(np.array([number for number, _ in bunched.places])):
-            entry = cache.require(bunched.bunches[number].key)
+        for number, users in groups(np.array([number for number, _ in planned.places])):
+            entry = cache.require(planned.units[number].key)
             found, messages = np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Scanned).messages
             bounds = offsets_of([summary.rows for summary in summaries[number]]).tolist()
             for user in users.tolist():
-                slot = bunched.places[user][1]
+                slot = planned.places[user][1]
                 own = found[bounds[slot] : bounds[slot + 1]]
                 bad = np.flatnonzero(own["verdict"] == BAD).tolist() if messages else []
                 yield starts[user], own, {row: messages[bounds[slot] + row] for row in bad}
@@ -139,7 +139,7 @@ def _scan_files(job: Job[Source], surveyed: list[list[Piece]]) -> tuple[list[Sca
     return [[(piece, next(pending)) for piece in file] for file in surveyed], rows()
 
 
-def _declared_splits(job: Job[Source], found: list[Found]) -> dict[str, int]:
+def _declared_splits(job: Job[Source], found: list[ListedFile]) -> dict[str, int]:
     if job.settings.split:
         return {}
     named = splits_by_name(found, separated=bool(job.settings.separator))
@@ -229,4 +229,4 @@ def advice(_job: Job[Source], asset: Asset) -> str:
     return ""
 
 
-STAGE = Stage(version=READER_VERSION, build=build, outside=file_identities, preview=preview, advice=advice)
+STAGE = Stage(version=READER_VERSION, build=build, external_inputs=file_identities, preview=preview, advice=advice)

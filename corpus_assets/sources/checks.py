@@ -10,16 +10,16 @@ import xxhash
 
 from corpus_assets.core.arrays import to_numpy
 from corpus_assets.core.errors import CheckFailed, CorpusError
-from corpus_assets.core.freshness import outside_changes
+from corpus_assets.core.freshness import external_changes
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
-from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.build import file_identities
-from corpus_assets.sources.files import handles_for
+from corpus_assets.sources.files.handles import handles_for
+from corpus_assets.sources.files.remote import is_url
 from corpus_assets.sources.format import ROWS, count_rows, read_files
+from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.plain_reading import read_plainly
-from corpus_assets.sources.remote import is_url
 from corpus_assets.sources.settings import Source
 
 SAMPLED_FILES = 3
@@ -56,7 +56,7 @@ def rows_balance(_job: Job[Source], asset: Asset) -> str:
 @check()
 def every_file_is_read(job: Job[Source], asset: Asset) -> str:
     """files.json has each file that was found when the build began, and no other."""
-    found = asset.manifest.fingerprint.outside.keys() - {job.settings.manifest}
+    found = asset.manifest.fingerprint.external_inputs.keys() - {job.settings.manifest}
     if odd := sorted(found ^ {file.name for file in read_files(asset.folder)} - {job.settings.manifest}):
         raise CheckFailed(f"{format_list(odd)}: found and not read, or read and not found.")
     return f"{len(found):,} files."
@@ -116,7 +116,7 @@ def inputs_unchanged(job: Job[Source], asset: Asset) -> str:
         now = file_identities(job)
     except CorpusError as error:
         raise CheckFailed(str(error)) from error
-    if changes := list(outside_changes(asset.manifest.fingerprint.outside, now)):
+    if changes := list(external_changes(asset.manifest.fingerprint.external_inputs, now)):
         raise CheckFailed(f"Since the scan, {format_list(changes)}. Build again to take that up.")
     return f"{len(now):,} files are as recorded."
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
@@ -14,22 +13,18 @@ import xxhash
 from corpus_assets.core.arrays import Array, groups, offsets_of, owners
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.bunches import Member, bunch_up
-from corpus_assets.sources.columns import roles_among, spellings_of, wanted_for_text
-from corpus_assets.sources.files import Handle, handles_for
-from corpus_assets.sources.format import FILES, ROW_GROUP, Rows, SourceFile, read_files
-from corpus_assets.sources.formats.base import Wanted
-from corpus_assets.sources.reading import Part, Piece, blocks_of, read_part
-from corpus_assets.sources.redaction import redacted
-from corpus_assets.sources.values import first_filled
+from corpus_assets.sources.files.handles import handles_for
+from corpus_assets.sources.format import ROW_GROUP, Rows, SourceFile
+from corpus_assets.sources.reading import FileRange, RowSelection, read_selection
+from corpus_assets.sources.work_units import Member, plan_units
 
 REREAD_BYTES = 4_000_000  # about how far into a piece its sampled rows lie
 
 
 def parts_of(
     job: Job[Any], rows: Rows, positions: Array, area: str = "", purpose: Callable[[SourceFile], str] = lambda _file: ""
-) -> list[tuple[Part, Array, Array]]:
-    """Group some rows by bunch. Beside each part: where its rows stand in `positions`, and in `part.indices`.
+) -> list[tuple[RowSelection, Array, Array]]:
+    """Group some rows by work unit. Beside each part: where its rows stand in `positions`, and in `part.indices`.
 
     Work that is cached names its `area` of the cache, and gives in `purpose` all that it depends on beside the rows.
     """
@@ -40,21 +35,21 @@ def parts_of(
     handles = handles_for(job, {file.name: file.content.sha256 for file, *_ in chosen})
     members = [
         Member(
-            Piece(handles[file.name], file.content, start, stop, edits and job.store.output / edits),
+            FileRange(handles[file.name], file.content, start, stop, edits and job.store.output / edits),
             count,
             purpose(file),
         )
         for file, edits, start, stop, count in chosen
     ]
-    bunched = bunch_up(job, members, area)
-    bunch_of, first_of = np.zeros((2, len(spans)), np.uint32)
-    bunch_of[wanted], first_of[wanted] = np.array(bunched.places, np.uint32).reshape(-1, 2).T
+    planned = plan_units(job, members, area)
+    unit_of, first_of = np.zeros((2, len(spans)), np.uint32)
+    unit_of[wanted], first_of[wanted] = np.array(planned.places, np.uint32).reshape(-1, 2).T
     indices += first_of[holders]
     narrow: type[np.integer[Any]] = np.uint32 if len(positions) < 2**32 else np.int64
     parts = []
-    for number, slots in groups(bunch_of[holders]):
+    for number, slots in groups(unit_of[holders]):
         distinct, inverse = _distinct(indices[slots])
-        part = Part(bunched.bunches[number], distinct, int(rows.table["bytes"][positions[slots]].sum()))
+        part = RowSelection(planned.units[number], distinct, int(rows.table["bytes"][positions[slots]].sum()))
         parts.append((part, slots.astype(narrow), inverse))
     return parts
 
@@ -100,36 +95,10 @@ def read_texts(job: Job[Any], rows: Rows, positions: Array, *, with_preference: 
     return texts
 
 
-def id_fact(job: Job[Any], names: list[str], origin: dict[str, Any]) -> dict[str, str]:
-    """The id of the row that has this `source`, `file` and `row`, if it has one and its file is still there."""
-    with suppress(InputChanged):
-        folders = (asset.folder for asset in map(job.input, names) if FILES in asset.manifest.files)
-        for file in (file for folder in folders for file in read_files(folder)):
-            if (file.source, file.name) == (origin["source"], origin["file"]):
-                fact = _id_in(handles_for(job, {file.name: file.content.sha256})[file.name], file, origin["row"])
-                return {key: redacted(value) for key, value in fact.items()} if file.redacted else fact
-    return {}
+def _rereading_cost(part: RowSelection) -> int:
+    size = min(sum(piece.handle.bytes for piece in part.unit.pieces), REREAD_BYTES)
+    return size * (5 if part.unit.columns.conversation else 1) + part.unit.opening_cost
 
 
-def _id_in(handle: Handle, file: SourceFile, row: int) -> dict[str, str]:
-    columns = file.content.columns
-    wanted = Wanted(wanted_for_text(columns).names.union(spellings_of(columns)["id"]))
-    for start, stop, count in file.pieces:
-        if row >= count:
-            row -= count
-            continue
-        for block in blocks_of(Piece(handle, file.content, start, stop), wanted):
-            if row < block.size:
-                ids, _ = first_filled(block, roles_among(block.columns, columns).get("id", []), any_scalar=True)
-                return {"id": found} if (found := ids[row].as_py()) else {}
-            row -= block.size
-    return {}
-
-
-def _rereading_cost(part: Part) -> int:
-    size = min(sum(piece.handle.bytes for piece in part.bunch.pieces), REREAD_BYTES)
-    return size * (5 if part.bunch.columns.conversation else 1) + part.bunch.opening_cost
-
-
-def _texts_of(part: Part) -> list[str]:
-    return [text for _, texts in read_part(part) for text in texts.to_pylist()]
+def _texts_of(part: RowSelection) -> list[str]:
+    return [text for _, texts in read_selection(part) for text in texts.to_pylist()]

@@ -15,9 +15,9 @@ from corpus_assets.core.arrays import Array, ranges, to_arrow
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.batches import Batch, conversation_batch, document_batch
-from corpus_assets.sources.columns import wanted_for_scan, wanted_for_text
+from corpus_assets.sources.columns.roles import wanted_for_scan, wanted_for_text
 from corpus_assets.sources.edits import Edits, joined_edits, read_edits
-from corpus_assets.sources.files import Handle
+from corpus_assets.sources.files.handles import Handle
 from corpus_assets.sources.format import Columns, Content
 from corpus_assets.sources.formats import reader_of
 from corpus_assets.sources.formats.base import Block, Wanted, joined_blocks
@@ -27,7 +27,7 @@ READER_VERSION = 4  # raise it when the same file would give other rows
 
 
 @dataclass(frozen=True)
-class Piece:
+class FileRange:
     """A range of one file."""
 
     handle: Handle
@@ -45,11 +45,11 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Bunch:
+class WorkUnit:
     """One piece, or many small files with the same columns: the unit of work and of caching."""
 
     key: str
-    pieces: list[Piece]
+    pieces: list[FileRange]
     firsts: list[int]  # the index of each piece's first row, ascending
     whole: bool = True  # false where it once had other pieces too
 
@@ -74,23 +74,23 @@ class Bunch:
 
 
 @dataclass(frozen=True)
-class Part:
-    """Some rows of one bunch. It can be sent to workers."""
+class RowSelection:
+    """Some rows of one work unit. It can be sent to workers."""
 
-    bunch: Bunch
+    unit: WorkUnit
     indices: Array  # ascending and distinct
     bytes: int  # of their text
     with_preference: bool = False  # whether conversations are read with their rejected answer
 
 
-def read_batches(bunch: Bunch, *, every_column: bool = False) -> Iterator[Batch]:
-    """Every row of a bunch. With `every_column`, the batches also account for what the texts leave out."""
-    if not bunch.whole:
+def read_batches(unit: WorkUnit, *, every_column: bool = False) -> Iterator[Batch]:
+    """Every row of a work unit. With `every_column`, the batches also account for what the texts leave out."""
+    if not unit.whole:
         raise CorpusError("The cache was damaged or emptied during the build. Build again.")
-    wanted = wanted_for_scan(bunch.columns) if every_column else wanted_for_text(bunch.columns)
-    edits, done = bunch.read_edits(), 0
-    for origins in _gathered(bunch.pieces, wanted):
-        block, content = joined_blocks([block for _, block in origins]), bunch.pieces[origins[0][0]].content
+    wanted = wanted_for_scan(unit.columns) if every_column else wanted_for_text(unit.columns)
+    edits, done = unit.read_edits(), 0
+    for origins in _gathered(unit.pieces, wanted):
+        block, content = joined_blocks([block for _, block in origins]), unit.pieces[origins[0][0]].content
         if content.columns.conversation:
             batch = conversation_batch(block, content, range(block.size))
         else:
@@ -98,21 +98,21 @@ def read_batches(bunch: Bunch, *, every_column: bool = False) -> Iterator[Batch]
         batch.origins, batch.texts = origins, edits.over(np.arange(done, done + block.size), batch.texts)
         done += block.size
         yield batch
-    bunch.require_unchanged()
+    unit.require_unchanged()
 
 
-def read_part(part: Part) -> Iterator[tuple[Array, pa.LargeStringArray]]:
+def read_selection(part: RowSelection) -> Iterator[tuple[Array, pa.LargeStringArray]]:
     """A part's indices and texts, a batch at a time."""
-    for indices, _, batch in read_selected(part, wanted_for_text(part.bunch.columns)):
+    for indices, _, batch in read_selected(part, wanted_for_text(part.unit.columns)):
         yield indices, batch.texts
 
 
-def read_selected(part: Part, wanted: Wanted) -> Iterator[tuple[Array, Array, Batch]]:
+def read_selected(part: RowSelection, wanted: Wanted) -> Iterator[tuple[Array, Array, Batch]]:
     """Some of a part's indices, where those rows stand in the batch's block, and the batch with their texts alone."""
-    bunch, columns, edits = part.bunch, part.bunch.columns, part.bunch.read_edits()
-    holders = np.flatnonzero(np.diff(np.searchsorted(part.indices, bunch.firsts), append=len(part.indices))).tolist()
-    following = [bunch.firsts[number] for number in holders]  # for each, the index of its next row
-    for origins in _gathered([bunch.pieces[number] for number in holders], wanted):
+    unit, columns, edits = part.unit, part.unit.columns, part.unit.read_edits()
+    holders = np.flatnonzero(np.diff(np.searchsorted(part.indices, unit.firsts), append=len(part.indices))).tolist()
+    following = [unit.firsts[number] for number in holders]  # for each, the index of its next row
+    for origins in _gathered([unit.pieces[number] for number in holders], wanted):
         starts = []
         for number, block in origins:
             starts.append(following[number])
@@ -121,7 +121,7 @@ def read_selected(part: Part, wanted: Wanted) -> Iterator[tuple[Array, Array, Ba
         low, high = np.searchsorted(part.indices, [starts[0], following[origins[-1][0]]])
         if len(indices := part.indices[low:high]):
             block, at = joined_blocks([block for _, block in origins]), np.searchsorted(present, indices)
-            content = bunch.pieces[holders[origins[0][0]]].content
+            content = unit.pieces[holders[origins[0][0]]].content
             if columns.conversation:
                 batch = conversation_batch(block, content, at.tolist(), with_preference=part.with_preference)
             else:
@@ -131,10 +131,10 @@ def read_selected(part: Part, wanted: Wanted) -> Iterator[tuple[Array, Array, Ba
             yield indices, at, batch
         if high == len(part.indices):
             break
-    bunch.require_unchanged()
+    unit.require_unchanged()
 
 
-def _gathered(pieces: Sequence[Piece], wanted: Wanted) -> Iterator[list[tuple[int, Block]]]:
+def _gathered(pieces: Sequence[FileRange], wanted: Wanted) -> Iterator[list[tuple[int, Block]]]:
     """Each block with its piece's position, in lists that can be joined: those of tiny files go together."""
     waiting: list[tuple[int, Block]] = []
     for number, piece in enumerate(pieces):
@@ -149,7 +149,7 @@ def _gathered(pieces: Sequence[Piece], wanted: Wanted) -> Iterator[list[tuple[in
         yield waiting
 
 
-def blocks_of(piece: Piece, wanted: Wanted) -> Iterator[Block]:
+def blocks_of(piece: FileRange, wanted: Wanted) -> Iterator[Block]:
     content = piece.content
     source = Input(piece.handle, content.compression, content.encoding, content.dialect, content.separator)
     if piece.start != piece.stop:

@@ -14,13 +14,13 @@ from corpus_assets.core.arrays import Array, slices, string_buffers, to_numpy
 from corpus_assets.core.cache import Cache
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.sources.batches import Batch
-from corpus_assets.sources.columns import ambiguity_message
+from corpus_assets.sources.columns.roles import ambiguity_message
+from corpus_assets.sources.columns.values import blank, first_filled, text_column
+from corpus_assets.sources.files.split_names import split_from_value
 from corpus_assets.sources.format import Columns
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.reading import Bunch, read_batches
-from corpus_assets.sources.split_names import split_from_value
+from corpus_assets.sources.reading import WorkUnit, read_batches
 from corpus_assets.sources.splits import hash_keys
-from corpus_assets.sources.values import blank, first_filled, text_column
 
 KEPT, EMPTY, BAD = range(3)
 MAX_KINDS = 256  # a column with more labels than this is not a kind
@@ -55,30 +55,30 @@ class Scanned(msgspec.Struct):
     """What a cache entry holds beside its rows."""
 
     summaries: list[Summary]
-    messages: dict[int, str] = {}  # of every bad row, by its index in the bunch
+    messages: dict[int, str] = {}  # of every bad row, by its index in the work unit
 
 
-def scan(cache: Cache, bunch: Bunch) -> list[Summary]:
-    """Put the bunch's rows in the cache, unless they are there. Returns a summary of each piece that it has had."""
-    if found := cache.get(bunch.key):
+def scan(cache: Cache, unit: WorkUnit) -> list[Summary]:
+    """Put the work unit's rows in the cache, unless they are there. Returns a summary of each piece that it has had."""
+    if found := cache.get(unit.key):
         return msgspec.convert(found.meta, Scanned).summaries
-    scanned = Scanned([Summary() for _ in bunch.pieces])
-    with cache.create(bunch.key) as entry:
-        for rows, _ in scanned_rows(bunch, scanned):
+    scanned = Scanned([Summary() for _ in unit.pieces])
+    with cache.create(unit.key) as entry:
+        for rows, _ in scanned_rows(unit, scanned):
             entry.write(rows)
         entry.meta = scanned
     return scanned.summaries
 
 
-def scanned_rows(bunch: Bunch, scanned: Scanned) -> Iterator[tuple[Array, Batch]]:
+def scanned_rows(unit: WorkUnit, scanned: Scanned) -> Iterator[tuple[Array, Batch]]:
     """Each batch with its SCANNED. It fills in `scanned` as it goes."""
     done = 0
-    for batch in read_batches(bunch, every_column=True):
+    for batch in read_batches(unit, every_column=True):
         if batch.rivals:
-            names = [bunch.pieces[number].handle.name for number, _ in batch.origins]
+            names = [unit.pieces[number].handle.name for number, _ in batch.origins]
             place = names[0] if len(set(names)) == 1 else f"A file from {names[0]} to {names[-1]}"
             raise CorpusError(ambiguity_message(place, batch.rivals))
-        rows, problems, start = _classify(batch, bunch.columns), sorted(batch.block.problems.items()), 0
+        rows, problems, start = _classify(batch, unit.columns), sorted(batch.block.problems.items()), 0
         scanned.messages |= {done + position: problem for position, problem in problems}
         for number, block in batch.origins:
             summary, stop = scanned.summaries[number], start + block.size

@@ -11,8 +11,6 @@ import numpy as np
 from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, scrambled
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.account import Account
-from corpus_assets.sources.bunches import SMALL_BYTES
 from corpus_assets.sources.format import (
     ROW,
     TEST,
@@ -24,6 +22,8 @@ from corpus_assets.sources.format import (
     count_rows,
     read_rows,
 )
+from corpus_assets.sources.ledger import DropLedger
+from corpus_assets.sources.work_units import SMALL_BYTES
 
 SPOT_BYTES = 200_000
 SPOT_PIECES = 3
@@ -64,29 +64,29 @@ def _identity(file: SourceFile) -> object:
     return file.source, file.name, file.edits, file.redacted
 
 
-def drop_duplicates_and_leaks(job: Job[Any], account: Account) -> None:
+def drop_duplicates_and_leaks(job: Job[Any], ledger: DropLedger) -> None:
     """Of equal rows a test copy stays, else a validation copy, else the first. The recipe's holdouts bar rows too."""
-    rows = account.rows
+    rows = ledger.rows
     if len({(file.source, file.name) for file in rows.files}) < len(rows.files):
         # A row that comes both rewritten and as it was is one row, and the earlier input's stays.
         firsts = RowFinder(rows).first_copies(rows.table)
         later = np.flatnonzero(firsts != np.arange(len(rows)))
-        account.drop(later, "duplicate", rows.table[firsts[later]])
+        ledger.drop(later, "duplicate", rows.table[firsts[later]])
     duplicates, originals = _duplicates(rows.table)
-    account.drop(duplicates, "duplicate", rows.table[originals])
-    drop_all_leaks(job, account)
+    ledger.drop(duplicates, "duplicate", rows.table[originals])
+    drop_all_leaks(job, ledger)
 
 
-def drop_all_leaks(job: Job[Any], account: Account) -> None:
+def drop_all_leaks(job: Job[Any], ledger: DropLedger) -> None:
     """Of what the rows themselves hold out, and of what the recipe does."""
-    drop_leaks(account, account.rows)
+    drop_leaks(ledger, ledger.rows)
     if holdouts := [name for name in job.input_hashes if name not in job.settings.inputs]:
-        drop_leaks(account, input_rows(job, holdouts)[0])
+        drop_leaks(ledger, input_rows(job, holdouts)[0])
 
 
-def drop_leaks(account: Account, holder: Rows) -> None:
+def drop_leaks(ledger: DropLedger, holder: Rows) -> None:
     """Drop each row whose text or key `holder` holds out further: in test for validation, in either for training."""
-    table = account.rows.table
+    table = ledger.rows.table
     held_out = np.concatenate([holder.table[holder.table["split"] != TRAIN], holder.withheld])
     for split, barred in ((TRAIN, held_out), (VALIDATION, held_out[held_out["split"] == TEST])):
         step = max(LOOKUP_ROWS, len(barred))  # each lookup also indexes all the barred rows
@@ -94,13 +94,13 @@ def drop_leaks(account: Account, holder: Rows) -> None:
             part = table[start : start + step]
             found = positions_in(barred[field], part[field])
             leaks = np.flatnonzero((found >= 0) & (part["split"] == split))
-            account.drop(start + leaks, "leak", barred[found[leaks]], holder)
+            ledger.drop(start + leaks, "leak", barred[found[leaks]], holder)
 
 
-def require_training_rows(account: Account, names: Sequence[str]) -> None:
-    if not np.any(account.kept & (account.rows.table["split"] == TRAIN)):
+def require_training_rows(ledger: DropLedger, names: Sequence[str]) -> None:
+    if not np.any(ledger.kept & (ledger.rows.table["split"] == TRAIN)):
         raise CorpusError(
-            f"No training rows are left in {', '.join(names)} ({account.summary()}). "
+            f"No training rows are left in {', '.join(names)} ({ledger.summary()}). "
             "Add data, or check the sources' `split`, `validation` and `test`, their files' names and their columns."
         )
 

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from corpus_assets.core.settings import Count, OneOrMore, Refers, Settings, Share
-from corpus_assets.sources.spellings import SPLIT_NAME
+from corpus_assets.sources.columns.spellings import SPLIT_NAME
 
 Sources = Annotated[OneOrMore, Refers("rows")]
 CONVERSATION_ROLES = (

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array
-from corpus_assets.sources.folding import normalised
 from corpus_assets.sources.format import TEST, TRAIN, VALIDATION
+from corpus_assets.sources.text.folding import normalised
 
 SPLIT_RULE = (
     "A row's key (its split_by value, else its first user turn, else its text) is NFKC-normalised, casefolded and "

@@ -10,14 +10,14 @@ import msgspec
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.columns import ColumnsMissing, choose_columns
-from corpus_assets.sources.files import Handle
+from corpus_assets.sources.columns.roles import ColumnsMissing, choose_columns
+from corpus_assets.sources.files.handles import Handle
 from corpus_assets.sources.format import Columns, Content, Dialect
 from corpus_assets.sources.formats import format_of, reader_of
 from corpus_assets.sources.formats.base import SURVEY_BYTES, Layout, Range
 from corpus_assets.sources.formats.json_values import holds_lines
 from corpus_assets.sources.formats.streams import Input
-from corpus_assets.sources.reading import READER_VERSION, Piece
+from corpus_assets.sources.reading import READER_VERSION, FileRange
 from corpus_assets.sources.settings import NAMED_ROLES, Source
 
 Survey = tuple[Content, list[Range]]
@@ -26,7 +26,7 @@ _READING_SETTINGS = (*NAMED_ROLES, "format", "encoding", "delimiter", "quoted", 
 _CUT_BY_READING = ("json", "csv", "tsv", "arrow")
 
 
-def survey_all(job: Job[Source], files: list[tuple[Handle, str]]) -> list[list[Piece]]:
+def survey_all(job: Job[Source], files: list[tuple[Handle, str]]) -> list[list[FileRange]]:
     """The pieces of each file. Only those that the source's last build did not see are opened."""
     key = cache_key(READER_VERSION, job.name, [getattr(job.settings, name) for name in _READING_SETTINGS])
     cache = job.cache("surveys", [key])
@@ -41,7 +41,7 @@ def survey_all(job: Job[Source], files: list[tuple[Handle, str]]) -> list[list[P
         with cache.create(key) as writer:
             writer.write(msgspec.msgpack.encode({label: known[label] for label in labels}))
     return [
-        [Piece(handle, known[label][0], start, stop) for start, stop in known[label][1]]
+        [FileRange(handle, known[label][0], start, stop) for start, stop in known[label][1]]
         for label, (handle, _) in zip(labels, files, strict=True)
     ]
 

@@ -12,21 +12,21 @@ import msgspec
 from tokenizers import Tokenizer as Backend
 
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.lock import Choice
 from corpus_assets.core.manifest import Asset, read_json, write_json
+from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.tokenizer.auto import FRAMED_TEXT
+from corpus_assets.tokenizer.engines.reference import load_reference
+from corpus_assets.tokenizer.engines.support import Unsupported, plan_for
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
-from corpus_assets.tokenizer.locating import local_files
-from corpus_assets.tokenizer.pretrained import Loaded, begin_loading, load_pretrained
-from corpus_assets.tokenizer.reference import load_reference
+from corpus_assets.tokenizer.loading.auto import FRAMED_TEXT
+from corpus_assets.tokenizer.loading.locating import local_files
+from corpus_assets.tokenizer.loading.pretrained import Loaded, begin_loading, load_pretrained
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import BOS, CHATML_TOKENS, EOS, PAD, Tokenizer
-from corpus_assets.tokenizer.support import Unsupported, plan_for
-from corpus_assets.tokenizer.vocabulary import excludes_held_out_rows, sample_in, vocabulary_for
+from corpus_assets.tokenizer.training.vocabulary import excludes_held_out_rows, sample_in, vocabulary_for
 
 
-def outside(job: Job[Tokenizer]) -> dict[str, str]:
+def external_inputs(job: Job[Tokenizer]) -> dict[str, str]:
     paths = {path.name: path for path in local_files(job)}
     if name := job.settings.chat_template:
         if not job.recipe.resolve(name).is_file():
@@ -145,7 +145,7 @@ def caution(job: Job[Tokenizer], asset: Asset) -> Iterator[str]:
 STAGE = Stage(
     version=2,
     build=build,
-    outside=outside,
+    external_inputs=external_inputs,
     head_start=begin_loading,
     frozen=True,
     choice=choice,

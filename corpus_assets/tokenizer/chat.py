@@ -21,10 +21,10 @@ from tokenizers import AddedToken, Tokenizer
 
 from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_numpy
 from corpus_assets.sources.conversations import END_THINK, THINK, BadRow, Conversation, Message
-from corpus_assets.tokenizer.encoded import Encoded
-from corpus_assets.tokenizer.encoder import count_engines, encoder_of
+from corpus_assets.tokenizer.engines.encoded import Encoded
+from corpus_assets.tokenizer.engines.encoder import count_engines, encoder_of
+from corpus_assets.tokenizer.engines.reference import TooLong, load_reference, reference_ids
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
-from corpus_assets.tokenizer.reference import TooLong, load_reference, reference_ids
 from corpus_assets.tokenizer.template import ChatTemplate
 
 _REASONING_BLOCK = re.compile(rf"(\s*{THINK})(.*?)({END_THINK})(.*)", re.DOTALL)

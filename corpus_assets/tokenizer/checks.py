@@ -12,8 +12,8 @@ from corpus_assets.core.stage import Job, check
 from corpus_assets.sources.format import ROWS, TRAIN
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import input_rows, spot_sample
+from corpus_assets.tokenizer.engines.reference import load_reference
 from corpus_assets.tokenizer.format import AUDIT, CONFIG, TOKENIZER_JSON
-from corpus_assets.tokenizer.reference import load_reference
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import Tokenizer
 

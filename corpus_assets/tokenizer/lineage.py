@@ -7,8 +7,8 @@ from typing import Any
 
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, open_asset
+from corpus_assets.core.output.versions import ID_LENGTH, KEPT, KEPT_ID_LENGTH, Versions
 from corpus_assets.core.stage import Job, check
-from corpus_assets.core.versions import ID_LENGTH, KEPT, KEPT_ID_LENGTH, Versions
 from corpus_assets.tokenizer.format import TOKENIZER_JSON
 
 

@@ -15,11 +15,11 @@ from corpus_assets.core.arrays import Array, groups, offsets_of, ranges
 from corpus_assets.core.cache import Cache, cache_key, mapped, reopened
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import Rows
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import Part, read_part
-from corpus_assets.tokenizer.reference import MAX_UNCUT_CHARS, TooLong
+from corpus_assets.sources.reading import RowSelection, read_selection
+from corpus_assets.tokenizer.engines.reference import MAX_UNCUT_CHARS, TooLong
 
 SPECIAL_TOKEN, BAD_ROW, LOST_BYTES = 1, 2, 4  # flags; an encoder may use higher bits for its own
 REFERENCE_SLOWNESS = 50
@@ -108,7 +108,7 @@ def _copy(items: Array, sources: Array, sizes: Array, out: Array, begins: Array)
 
 @dataclass(frozen=True)
 class _Task:
-    part: Part
+    part: RowSelection
     allow_special_tokens: bool
 
 
@@ -136,9 +136,9 @@ def encode_rows(
         for (part, _, _), file in zip(parts, files, strict=True)
     ]
     cache = job.cache("tokens", [])
-    paths = [cache.path(task.part.bunch.key) for task in tasks]
+    paths = [cache.path(task.part.unit.key) for task in tasks]
     costs = [
-        task.part.bytes // 30 if path.exists() else task.part.bytes * encoder.slowness + task.part.bunch.opening_cost
+        task.part.bytes // 30 if path.exists() else task.part.bytes * encoder.slowness + task.part.unit.opening_cost
         for task, path in zip(tasks, paths, strict=True)
     ]
     records = Records(list(map(str, paths)), np.zeros(len(positions), RECORD))
@@ -157,9 +157,9 @@ def encode_rows(
     return records
 
 
-def drop_unusable(account: Account, positions: Array, records: Records) -> Array:
+def drop_unusable(ledger: DropLedger, positions: Array, records: Records) -> Array:
     """Drop the rows that the encoder flagged, within each source's `max_bad_rows`. Returns a mask of the rest."""
-    rows, flags = account.rows, records.table["flags"]
+    rows, flags = ledger.rows, records.table["flags"]
     bad: Counter[str] = Counter()
     for slot in sorted(records.problems, key=lambda slot: positions[slot]):
         file = rows.files[rows.table["file"][positions[slot]]]
@@ -171,30 +171,30 @@ def drop_unusable(account: Account, positions: Array, records: Records) -> Array
             raise CorpusError(
                 f"{rows.place(positions[slot])}: {records.problems[slot]}. {len(records.problems):,} rows fail. {fix}"
             )
-    account.drop_bad({int(positions[slot]): problem for slot, problem in records.problems.items()})
-    account.drop(positions[flags & SPECIAL_TOKEN != 0], "special_token")
+    ledger.drop_bad({int(positions[slot]): problem for slot, problem in records.problems.items()})
+    ledger.drop(positions[flags & SPECIAL_TOKEN != 0], "special_token")
     return flags & (BAD_ROW | SPECIAL_TOKEN) == 0
 
 
 def _encode_part(cache: Cache, encoder: RowEncoder, task: _Task) -> tuple[Array, dict[int, str], int, Counter[str]]:
-    old = cache.get(task.part.bunch.key)
+    old = cache.get(task.part.unit.key)
     stored = [np.frombuffer(old.meta["stored"], _STORED) if old else np.empty(0, _STORED)]
     problems: dict[int, str] = old.meta["problems"] if old else {}
     work: Counter[str] = Counter()
     missing = task.part.indices[~np.isin(task.part.indices, stored[0]["index"])] if old else task.part.indices
     if old and not len(missing):
         return stored[0], problems, old.checksum, work
-    conversation = task.part.bunch.columns.conversation
-    with cache.create(task.part.bunch.key) as entry:
+    conversation = task.part.unit.columns.conversation
+    with cache.create(task.part.unit.key) as entry:
         if old:
             entry.write(old.payload)
-        for indices, texts in read_part(replace(task.part, indices=missing)):
+        for indices, texts in read_selection(replace(task.part, indices=missing)):
             try:
                 batch = encoder.encode(
                     texts, work, conversation=conversation, allow_special_tokens=task.allow_special_tokens
                 )
             except TooLong as error:
-                name = task.part.bunch.name_at(indices[error.row])
+                name = task.part.unit.name_at(indices[error.row])
                 raise CorpusError(
                     f"{name} has a row that starts {texts[error.row].as_py()[:30]!r} where the "
                     f"tokenizer finds no word boundary for {MAX_UNCUT_CHARS:,} characters, the limit. Cut it up."

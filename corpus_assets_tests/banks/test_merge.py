@@ -7,8 +7,11 @@ import time
 import numpy as np
 import pytest
 
-from corpus_assets.banks import lines, merge, merge_checks, row_file
-from corpus_assets.core import direct, workers
+from corpus_assets.banks import lines, row_file
+from corpus_assets.banks.merge import build as merge
+from corpus_assets.banks.merge import checks as merge_checks
+from corpus_assets.core import direct
+from corpus_assets.core.parallel import workers
 from corpus_assets_tests.banks.samples import (
     edit_json,
     episodes,

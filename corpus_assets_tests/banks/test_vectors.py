@@ -9,7 +9,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
-from corpus_assets.banks.encoder import Encoder
+from corpus_assets.banks.model.encoder import Encoder
 from corpus_assets.banks.reader import FeatureBank
 from corpus_assets.banks.settings import FeatureBank as Settings
 from corpus_assets_tests.banks.samples import (
@@ -103,7 +103,7 @@ def test_a_sentence_transformers_model_runs_as_its_config_says(project, model, m
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_a_large_model_gives_the_same_rows_without_a_copy_of_its_weights(project, monkeypatch, architecture):
-    monkeypatch.setattr("corpus_assets.banks.encoder.SMALL_MODEL_PARAMETERS", 0)
+    monkeypatch.setattr("corpus_assets.banks.model.encoder.SMALL_MODEL_PARAMETERS", 0)
     model = save_model(project.root / "model", architecture, seed=2)
     assert least_cosine(built(project, "model", AWKWARD), plain_loop(model, AWKWARD)) >= 0.99999
 
@@ -155,7 +155,7 @@ def test_a_broken_model_is_refused(project, model, damage, message):
 
 
 def test_several_devices_each_get_a_copy_of_the_model(project, monkeypatch):
-    monkeypatch.setattr("corpus_assets.banks.encoder.devices_for", lambda setting: ["cpu", "cpu"])
+    monkeypatch.setattr("corpus_assets.banks.model.encoder.devices_for", lambda setting: ["cpu", "cpu"])
     model, texts = save_model(project.root / "model", seed=3), documents(40, words=3)
     assert least_cosine(built(project, "model", texts), plain_loop(model, texts)) >= 0.99999
 

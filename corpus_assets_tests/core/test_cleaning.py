@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from corpus_assets.core.cleaning import plan_cleaning, remove
 from corpus_assets.core.errors import RecipeError
+from corpus_assets.core.output.cleaning import plan_cleaning, remove
 from corpus_assets_tests.project import documents, shard_project
 
 

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from distributed import Client
 
-from corpus_assets.core import cluster, workers
+from corpus_assets.core.parallel import cluster, workers
 from corpus_assets_tests.project import Project, documents, shard_project
 
 DASK = [sys.executable, "-m", "dask"]

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from corpus_assets.core import digests, engine, store
+from corpus_assets.core import digests, engine
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.output import store
 from corpus_assets.shards import assembly
 from corpus_assets_tests.project import documents, shard_project
 

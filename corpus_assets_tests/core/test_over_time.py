@@ -8,10 +8,11 @@ import shutil
 
 import pytest
 
-from corpus_assets.core import cache, lock, store
-from corpus_assets.core.cleaning import plan_cleaning, remove
+from corpus_assets.core import cache
 from corpus_assets.core.digests import sha256_of
 from corpus_assets.core.errors import RecipeError
+from corpus_assets.core.output import lock, store
+from corpus_assets.core.output.cleaning import plan_cleaning, remove
 from corpus_assets.orchestration.definitions import definitions_for
 from corpus_assets.recipe import load_recipe
 from corpus_assets.report.page import write_report

@@ -1,8 +1,8 @@
 import pytest
 
-from corpus_assets.core import workers
-from corpus_assets.curation import overlap
-from corpus_assets.curation.decontaminate import STAGE
+from corpus_assets.core.parallel import workers
+from corpus_assets.curation.decontaminate import overlap
+from corpus_assets.curation.decontaminate.build import STAGE
 from corpus_assets_tests.curation.texts import chat, decontaminate, matches, pairs, source, text, unspaced, words
 
 QUESTION = words(30, 0)

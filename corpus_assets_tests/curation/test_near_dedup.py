@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from corpus_assets.core import workers
-from corpus_assets.curation import signatures
-from corpus_assets.curation.near_dedup import STAGE
+from corpus_assets.core.parallel import workers
+from corpus_assets.curation.near_dedup import signatures
+from corpus_assets.curation.near_dedup.build import STAGE
 from corpus_assets_tests.curation.texts import chat, dedup, matches, pairs, source, text, unspaced, words
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
-from corpus_assets.sources.redaction import EMAIL, IPV4, IPV6, KEY, redacted, redacted_texts
+from corpus_assets.sources.text.redaction import EMAIL, IPV4, IPV6, KEY, redacted, redacted_texts
 from corpus_assets_tests.curation.prose import curate, kept_rows, messages_of, page, reasons
 from corpus_assets_tests.project import Project
 from corpus_assets_tests.sft.chats import TOOLS, A, T, U, call, chat

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import offsets_of, strings
-from corpus_assets.curation import ngrams, words
-from corpus_assets.curation.clusters import Forest
-from corpus_assets.curation.minhash import footprints, may_reach, similarities, sketches_of
-from corpus_assets.curation.reference import Said, jaccard, words_of
+from corpus_assets.curation.near_dedup.clusters import Forest
+from corpus_assets.curation.near_dedup.minhash import footprints, may_reach, similarities, sketches_of
+from corpus_assets.curation.text import ngrams, words
+from corpus_assets.curation.text.reference import Said, jaccard, words_of
 from corpus_assets_tests.curation import texts as samples
 
 PARTS = [*"abA1 \n.,+-*`_'\0éßİ’…€中文あアกั๑한😀\u0301\u200b\ufe0f\u00a0𠀀", "abcdefgh", "x" * 61, "ﬁ", "Ａ", " a "]

@@ -9,7 +9,7 @@ def build_and_die(project, point, **options):
     # A plain fork would inherit thread pools without their threads.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["corpus_assets_tests.project", "corpus_assets.exports.build", "corpus_assets.tokenizer.training"]
+        ["corpus_assets_tests.project", "corpus_assets.exports.build", "corpus_assets.tokenizer.training.bpe"]
     )
     process = context.Process(target=_run, args=(project, point, options))
     process.start()

@@ -16,7 +16,8 @@ from pathlib import Path
 import psutil
 
 from corpus_assets.cli import app, terminal
-from corpus_assets.core import engine, workers
+from corpus_assets.core import engine
+from corpus_assets.core.parallel import workers
 
 FILE_EVENTS = {"open", "os.link", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "shutil.rmtree"}
 

@@ -11,8 +11,8 @@ import transformers
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from corpus_assets.core.cleaning import plan_cleaning, remove
 from corpus_assets.core.engine import stage_of
+from corpus_assets.core.output.cleaning import plan_cleaning, remove
 from corpus_assets.loaders import LoaderError, SFTPackedDataset, TokenShardDataset
 from corpus_assets.recipe import load_recipe
 from corpus_assets_tests.project import documents, shard_project

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from corpus_assets.core import workers
+from corpus_assets.core.parallel import workers
 from corpus_assets.rollouts import DumpReader, build
 from corpus_assets.rollouts.plots import preview
 from corpus_assets_tests.project import Project

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from corpus_assets.sft import derived, encoding
-from corpus_assets.sources.account import Account
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets_tests.sft.packs import arrays, dialogues, sft_project
 
 
@@ -74,7 +74,7 @@ def test_a_fault_in_the_masking_itself_is_not_published(project, monkeypatch, re
     ("name", "check"), [("sft", "undesirable_rows_are_left_out"), ("shards", "flagged_rows_are_left_out")]
 )
 def test_an_undesirable_row_that_the_builder_kept_is_not_published(project, monkeypatch, name, check):
-    monkeypatch.setattr(Account, "drop_undesirable", lambda _: None)
+    monkeypatch.setattr(DropLedger, "drop_undesirable", lambda _: None)
     sft_project(project, [row | {"label": False} for row in dialogues(2)])
     project.edit("shards", kind="token_shards", sources=["chat"], tokenizer="tok")
     assert f"{check} failed" in project.error(name)

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from corpus_assets.core import workers
 from corpus_assets.core.arrays import offsets_of
+from corpus_assets.core.parallel import workers
 from corpus_assets.shards import assembly
 from corpus_assets.shards.format import read_spans, write_index
 from corpus_assets.sources.format import read_files

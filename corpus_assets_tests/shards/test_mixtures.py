@@ -82,7 +82,7 @@ def test_stages_share_their_tokenizer(project):
 
 @pytest.mark.parametrize("fields", [{}, {"train_tokens": 5000}])
 def test_a_build_that_forgets_the_earlier_stage_is_not_published(project, monkeypatch, fields):
-    monkeypatch.setattr(build, "follow_earlier_stages", lambda job, account: np.zeros(len(account.rows), bool))
+    monkeypatch.setattr(build, "follow_earlier_stages", lambda job, ledger: np.zeros(len(ledger.rows), bool))
     assert "earlier stage" in curated(project, main={"train_tokens": 5000}, anneal={"after": "main", **fields}).error()
 
 

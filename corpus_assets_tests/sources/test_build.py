@@ -12,7 +12,7 @@ from corpus_assets.core.errors import InputChanged
 from corpus_assets.sources import build, survey
 from corpus_assets.sources.format import read_rows
 from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import read_part
+from corpus_assets.sources.reading import read_selection
 from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 
@@ -191,7 +191,7 @@ def test_a_file_that_changes_while_a_dependant_reads_it(built):
         job, asset = engine.as_published("web")
         rows = read_rows(asset.folder)
         [(part, _, _)] = parts_of(job, rows, rows.table["row"][:3])
-        batches = read_part(part)
+        batches = read_selection(part)
         next(batches)
         built.jsonl("raw/a.jsonl", ["changed"])
         with pytest.raises(InputChanged):
@@ -205,7 +205,7 @@ def test_workers_give_the_same_bytes(project, monkeypatch):
         project.write(f"raw/{name}", write([{"text": text} for text in documents(20, seed=number)]))
     sha256 = source(project).build()["web"].sha256
     shutil.rmtree(project.output)
-    monkeypatch.setattr("corpus_assets.core.workers.INLINE_COST", 0)
+    monkeypatch.setattr("corpus_assets.core.parallel.workers.INLINE_COST", 0)
     project.recipe({"workers": 2}, web={"kind": "source", "files": "raw"})
     assert project.build()["web"].sha256 == sha256
 

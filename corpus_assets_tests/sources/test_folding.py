@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
-from corpus_assets.sources import folding, unicode14
+from corpus_assets.sources.text import folding, unicode14
 
 TRICKY = "aA \n\x1c\x85\xa0\u3000\u2028ßİéÉeΣЖ…½´ﬁＡ，中한\u1112\u1161\u11abㅏｶﾞ\u0301\u0323\u0345\u0b47\u0b3eำ😀𝐀𐐀𠀀"
 

@@ -11,11 +11,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from corpus_assets.sources.files import open_handle
+from corpus_assets.sources.files.handles import open_handle
+from corpus_assets.sources.files.listing import ListedFile
 from corpus_assets.sources.formats import base
 from corpus_assets.sources.formats.streams import zstd
-from corpus_assets.sources.listing import Found
-from corpus_assets.sources.reading import Bunch, Piece, read_batches
+from corpus_assets.sources.reading import FileRange, WorkUnit, read_batches
 from corpus_assets.sources.survey import survey
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.sources.files import (
@@ -245,10 +245,10 @@ def test_any_text_survives_any_cut(project, small_pieces, monkeypatch, name, tex
     monkeypatch.setattr(base, "PIECE_BYTES", 2 * cut)
     project.write(name, WRITERS[name]([{"a": text[::-1], "text": text} for text in texts]))
     recipe = source(project, name).engine().recipe
-    handle = open_handle(recipe, Found(name, ""))
+    handle = open_handle(recipe, ListedFile(name, ""))
     content, ranges = survey(recipe.assets["web"], (handle, ""))
-    bunches = [Bunch("", [Piece(handle, content, start, stop)], [0]) for start, stop in ranges]
-    batches = [batch for bunch in bunches for batch in read_batches(bunch)]
+    units = [WorkUnit("", [FileRange(handle, content, start, stop)], [0]) for start, stop in ranges]
+    batches = [batch for unit in units for batch in read_batches(unit)]
     assert not any(batch.block.problems for batch in batches)
     assert [text for batch in batches for text in batch.texts.to_pylist()] == texts
 

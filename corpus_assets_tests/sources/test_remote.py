@@ -19,7 +19,7 @@ from fsspec.registry import _registry
 from werkzeug.serving import WSGIRequestHandler, make_server
 from werkzeug.wrappers import Request, Response
 
-from corpus_assets.sources import remote
+from corpus_assets.sources.files import remote
 from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpus_assets.sources import selection
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW, Columns, Content, RowFinder, Rows, SourceFile
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.parts import read_texts
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.sources.files import source
@@ -28,32 +28,32 @@ def rows_of(triples):
 
 @given(st.lists(st.tuples(SMALL, SMALL, st.integers(0, 2)), max_size=12))
 def test_duplicates_and_leaks(triples):
-    account = Account(rows_of(triples))
+    ledger = DropLedger(rows_of(triples))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(selection, "LOOKUP_ROWS", 2)
-        selection.drop_duplicates_and_leaks(SimpleNamespace(input_hashes={}), account)
+        selection.drop_duplicates_and_leaks(SimpleNamespace(input_hashes={}), ledger)
 
     def stays(number):
         text, key, split = triples[number]
         first = next(n for n, other in enumerate(triples) if (other[0], other[2]) == (text, split))
         return first == number and not any(s > split and (t == text or k == key) for t, k, s in triples)
 
-    assert account.kept.tolist() == [stays(number) for number in range(len(triples))]
+    assert ledger.kept.tolist() == [stays(number) for number in range(len(triples))]
 
 
 def test_a_dropped_held_out_row_still_bars_training():
     rows = rows_of([(1, 7, 2), (2, 7, 0), (3, 8, 0)])
-    account = Account(rows.narrowed(np.array([False, True, True])))
-    selection.drop_leaks(account, account.rows)
-    assert account.kept.tolist() == [False, True]
+    ledger = DropLedger(rows.narrowed(np.array([False, True, True])))
+    selection.drop_leaks(ledger, ledger.rows)
+    assert ledger.kept.tolist() == [False, True]
 
 
 def test_a_row_keeps_its_first_reason_and_match(tmp_path):
     rows = rows_of([(n, n, 0) for n in range(4)])
-    account = Account(rows)
-    account.drop(np.array([3]), "duplicate", rows.table[[0]])
-    account.drop(np.array([3, 1]), "leak", rows.table[[2, 2]])
-    assert account.write(tmp_path) == {"rows_read": 4, "rows_kept": 2, "dropped": {"duplicate": 1, "leak": 1}}
+    ledger = DropLedger(rows)
+    ledger.drop(np.array([3]), "duplicate", rows.table[[0]])
+    ledger.drop(np.array([3, 1]), "leak", rows.table[[2, 2]])
+    assert ledger.write(tmp_path) == {"rows_read": 4, "rows_kept": 2, "dropped": {"duplicate": 1, "leak": 1}}
     listed = pq.read_table(tmp_path / "dropped.parquet").to_pylist()
     assert [(row["row"], row["reason"], row["matched_row"]) for row in listed] == [(1, "leak", 2), (3, "duplicate", 0)]
 

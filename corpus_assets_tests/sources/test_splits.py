@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
+from corpus_assets.sources.files.listing import ListedFile
+from corpus_assets.sources.files.split_names import splits_by_name
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.sources.listing import Found
-from corpus_assets.sources.split_names import splits_by_name
 from corpus_assets.sources.splits import assign_splits, hash_keys
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.sources.files import WRITERS, delimited, error_of, json_lines, parquet, source, stats
@@ -99,7 +99,9 @@ def test_a_row_without_its_key_is_bad(project):
     ],
 )
 def test_names_that_declare_a_split(path, split):
-    assert splits_by_name([Found(f"raw/{path}", path)]).held_out.get(f"raw/{path}") == (split and SPLITS.index(split))
+    assert splits_by_name([ListedFile(f"raw/{path}", path)]).held_out.get(f"raw/{path}") == (
+        split and SPLITS.index(split)
+    )
 
 
 def test_users_own_splits_win_and_the_build_says_so(project):

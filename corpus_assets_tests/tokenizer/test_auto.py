@@ -13,8 +13,8 @@ import tiktoken
 from tokenizers import normalizers
 from transformers import AutoTokenizer
 
-from corpus_assets.tokenizer import pretrained
-from corpus_assets.tokenizer.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.loading import pretrained
 from corpus_assets_tests.project import documents, hub_tokenizer, shard_project
 from corpus_assets_tests.sft.chats import A, U, chat, source_of
 from corpus_assets_tests.sft.packs import CHATML, conversations, dialogues, sft_project, targets, tokenizer_for

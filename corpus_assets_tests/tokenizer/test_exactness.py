@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from corpus_assets.core.arrays import strings
-from corpus_assets.tokenizer import reference as reference_engine
-from corpus_assets.tokenizer.encoder import Encoder
+from corpus_assets.tokenizer.engines import reference as reference_engine
+from corpus_assets.tokenizer.engines.encoder import Encoder
 from corpus_assets_tests.project import documents
 from corpus_assets_tests.tokenizer.zoo import ATOMS, BY_WORDS, FAST, SLOW, reference, tokenizer_json
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from corpus_assets.tokenizer import locating
+from corpus_assets.tokenizer.loading import locating
 from corpus_assets_tests.project import hub_tokenizer
 from corpus_assets_tests.tokenizer.zoo import GPT2, SMOLLM2, XLMR, reference, tokenizer_json
 

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
-from corpus_assets.tokenizer import training
-from corpus_assets.tokenizer.sample import SEPARATOR
 from corpus_assets.tokenizer.settings import OWN_SPECIAL_TOKENS
+from corpus_assets.tokenizer.training import bpe as training
+from corpus_assets.tokenizer.training.sample import SEPARATOR
 from corpus_assets_tests.project import documents, shard_project
 
 

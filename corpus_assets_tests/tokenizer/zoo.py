@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from corpus_assets.tokenizer.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.support import EXACT_PATTERNS
 from corpus_assets_tests.project import documents, hub_tokenizer
 
 GPT2, SMOLLM2, XLMR = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/xlm-roberta-base"
@@ -113,7 +113,7 @@ def _plain(**options):
 
 def _ours():
     from corpus_assets.tokenizer.settings import OWN_SPECIAL_TOKENS
-    from corpus_assets.tokenizer.training import assemble
+    from corpus_assets.tokenizer.training.bpe import assemble
 
     merges = [tuple(pair) for pair in json.loads(_plain().to_str())["model"]["merges"]]
     return assemble(merges, list(OWN_SPECIAL_TOKENS), 4100)

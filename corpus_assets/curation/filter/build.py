@@ -24,8 +24,8 @@ from corpus_assets.rows.checks import rows_by_source
 from corpus_assets.rows.functions import user_function
 from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
 from corpus_assets.rows.verdicts import drop_by_reason
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.format import ROW_GROUP, origin_columns
+from corpus_assets.sources.ledger import DropLedger
 from corpus_assets.sources.selection import input_rows
 
 Signals = dict[str, pa.Array]
@@ -33,7 +33,7 @@ Signals = dict[str, pa.Array]
 LEAST_SHARE_OF_PROSE, TELLING_ROWS = 0.05, 20
 
 
-def outside(job: Job[Filter]) -> dict[str, str]:
+def external_inputs(job: Job[Filter]) -> dict[str, str]:
     settings = job.settings
     hashes: dict[str, str] = {}
     for field in MODEL_FIELDS:
@@ -47,8 +47,8 @@ def outside(job: Job[Filter]) -> dict[str, str]:
 
 
 def build(job: Job[Filter], folder: Path) -> Stats:
-    settings, account = job.settings, Account(input_rows(job, job.settings.sources)[0])
-    rows = account.rows
+    settings, ledger = job.settings, DropLedger(input_rows(job, job.settings.sources)[0])
+    rows = ledger.rows
     if not len(rows):
         raise CorpusError(f"{format_list(settings.sources)} has no rows to filter.")
     if settings.where:  # DuckDB takes a quarter of a second to import.
@@ -59,52 +59,52 @@ def build(job: Job[Filter], folder: Path) -> Stats:
     scorer = Scorer(job, rows)
     signals = scorer.signals
     if settings.blocked_domains:
-        _drop_domains(job, account, signals["domain"])
+        _drop_domains(job, ledger, signals["domain"])
     if settings.language:
-        _drop_languages(settings, account, signals)
+        _drop_languages(settings, ledger, signals)
     if settings.quality:
-        _drop_poor(job, account, signals)
+        _drop_poor(job, ledger, signals)
     if settings.where:
-        signals |= drop_unless(scorer, account, condition)
+        signals |= drop_unless(scorer, ledger, condition)
     if settings.function:
-        drop_by_reason(account, np.arange(len(rows)), signals["function"], "function")
-    require_some_kept(job, account)
+        drop_by_reason(ledger, np.arange(len(rows)), signals["function"], "function")
+    require_some_kept(job, ledger)
     origins = origin_columns(rows.files, rows.table["file"], rows.table["row"])
-    table = pa.table(origins | {"kept": to_arrow(account.kept)} | signals)
+    table = pa.table(origins | {"kept": to_arrow(ledger.kept)} | signals)
     pq.write_table(table, folder / SIGNALS_FILE, ROW_GROUP, use_dictionary=["source", "file", "language"])
-    write_distributions(settings, folder, account, scorer)
-    return write_narrowed(folder, account) | ({"commits": scorer.commits} if scorer.commits else {})
+    write_distributions(settings, folder, ledger, scorer)
+    return write_narrowed(folder, ledger) | ({"commits": scorer.commits} if scorer.commits else {})
 
 
-def _drop(account: Account, mask: pa.Array, reason: str, values: pa.Array) -> None:
+def _drop(ledger: DropLedger, mask: pa.Array, reason: str, values: pa.Array) -> None:
     positions = np.flatnonzero(to_numpy(pc.fill_null(mask, False)))
-    account.drop_for(positions, reason, values.take(to_arrow(positions)))
+    ledger.drop_for(positions, reason, values.take(to_arrow(positions)))
 
 
-def _drop_domains(job: Job[Filter], account: Account, hosts: pa.Array) -> None:
+def _drop_domains(job: Job[Filter], ledger: DropLedger, hosts: pa.Array) -> None:
     if hosts.null_count == len(hosts):
         raise CorpusError(f"`blocked_domains` needs URLs, and no row has one in {job.settings.url!r}. Set `url`.")
     if hosts.null_count:
         job.observer.note(f"{hosts.null_count:,} rows have no URL in {job.settings.url!r}, so no domain blocks them.")
     blocked = read_blocked(job.recipe.resolve(job.settings.blocked_domains or ""))
     found = [host for host in hosts.unique().drop_null().to_pylist() if is_blocked(host, blocked)]
-    _drop(account, pc.is_in(hosts, pa.array(found, pa.string())), "blocked_domain", hosts)
+    _drop(ledger, pc.is_in(hosts, pa.array(found, pa.string())), "blocked_domain", hosts)
 
 
-def _drop_languages(settings: Filter, account: Account, signals: Signals) -> None:
+def _drop_languages(settings: Filter, ledger: DropLedger, signals: Signals) -> None:
     wanted = strings(list(map(standard_code, settings.language or ())))
-    _drop(account, pc.invert(pc.is_in(signals["language"], wanted)), "language", signals["language"])
+    _drop(ledger, pc.invert(pc.is_in(signals["language"], wanted)), "language", signals["language"])
     unsure = to_arrow(to_numpy(signals["language_score"]) < settings.min_language_score)
-    _drop(account, unsure, "min_language_score", signals["language_score"])
+    _drop(ledger, unsure, "min_language_score", signals["language_score"])
 
 
-def _drop_poor(job: Job[Filter], account: Account, signals: Signals) -> None:
+def _drop_poor(job: Job[Filter], ledger: DropLedger, signals: Signals) -> None:
     """The rules are for English prose, so they spare conversations, and rows that `language` knows to be in another."""
-    settings, rows = job.settings, account.rows
-    judged = account.kept & ~np.array([file.content.columns.conversation for file in rows.files])[rows.table["file"]]
+    settings, rows = job.settings, ledger.rows
+    judged = ledger.kept & ~np.array([file.content.columns.conversation for file in rows.files])[rows.table["file"]]
     if "language" in signals:
         judged &= to_numpy(pc.is_in(signals["language"], strings(["en"])))
-    if spared := np.count_nonzero(account.kept & ~judged):
+    if spared := np.count_nonzero(ledger.kept & ~judged):
         job.observer.note(
             f"`quality` is for English prose, so it spares {spared:,} conversations or rows in other languages."
         )
@@ -112,16 +112,16 @@ def _drop_poor(job: Job[Filter], account: Account, signals: Signals) -> None:
         values = signals[signal_of(rule)]
         numbers = np.asarray(values.to_numpy(zero_copy_only=False)) if values.null_count else to_numpy(values)
         _drop(
-            account, to_arrow(judged & (numbers < limit if rule.startswith("min_") else numbers > limit)), rule, values
+            ledger, to_arrow(judged & (numbers < limit if rule.startswith("min_") else numbers > limit)), rule, values
         )
-    before, after = rows_by_source(rows, judged), rows_by_source(rows, judged & account.kept)
+    before, after = rows_by_source(rows, judged), rows_by_source(rows, judged & ledger.kept)
     for name in before:
         if before[name] >= TELLING_ROWS and after[name] < LEAST_SHARE_OF_PROSE * before[name]:
             raise CorpusError(
                 f"`quality: {settings.quality}` keeps {after[name]:,} of {before[name]:,} rows of {name} "
-                f"({account.summary()}). Its rules are for English prose. For code, leave {name} out of this filter; "
+                f"({ledger.summary()}). Its rules are for English prose. For code, leave {name} out of this filter; "
                 "for other languages, list them under `language`, which spares them; or change `thresholds`."
             )
 
 
-STAGE = Stage(version=SIGNALS_VERSION, build=build, outside=outside, choice=choice, preview=preview)
+STAGE = Stage(version=SIGNALS_VERSION, build=build, external_inputs=external_inputs, choice=choice, preview=preview)

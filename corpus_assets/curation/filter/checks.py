@@ -17,8 +17,8 @@ from corpus_assets.curation.filter.settings import Filter
 from corpus_assets.curation.filter.signals import SIGNALS_FILE
 from corpus_assets.curation.filter.thresholds import SIGNALS
 from corpus_assets.rows.checks import CHECKS as OF_EVERY_ROW_KIND
-from corpus_assets.sources.account import DROPPED
 from corpus_assets.sources.format import read_rows
+from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.parts import read_texts
 from corpus_assets.sources.selection import input_rows, spot_sample
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.banks.pipeline import read_pipeline, require_stock_code
+from corpus_assets.banks.model.pipeline import read_pipeline, require_stock_code
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array, groups, strings, to_arrow
 from corpus_assets.core.errors import CorpusError
@@ -19,7 +19,7 @@ from corpus_assets.curation.filter.languages import fasttext_scores, load_fastte
 from corpus_assets.rows.batch import RowBatch
 
 if TYPE_CHECKING:
-    from corpus_assets.banks.encoder import Encoder
+    from corpus_assets.banks.model.encoder import Encoder
 
 MAX_TOKENS = 512
 
@@ -54,7 +54,7 @@ class SequenceClassifier:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        from corpus_assets.banks.encoder import Encoder
+        from corpus_assets.banks.model.encoder import Encoder
 
         require_stock_code(read_pipeline(self._folder), self._name)
         settings = FeatureBank.model_validate(

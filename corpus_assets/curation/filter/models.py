@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from corpus_assets.banks.model_files import download_model, model_hashes
+from corpus_assets.banks.model.files import download_model, model_hashes
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.lock import Choice
 from corpus_assets.core.manifest import Asset, read_json
+from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.stage import Job
 from corpus_assets.curation.filter.settings import Filter
 

@@ -7,7 +7,7 @@ import string
 from collections import Counter
 from collections.abc import Sequence
 
-from corpus_assets.sources.unicode14 import is_later
+from corpus_assets.sources.text.unicode14 import is_later
 
 STOP_WORDS = ("the", "be", "to", "of", "and", "that", "have", "with")
 BOILERPLATE = (

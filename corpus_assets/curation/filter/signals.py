@@ -24,7 +24,7 @@ from corpus_assets.rows.functions import UserFunction, user_function
 from corpus_assets.rows.mapping import BatchFunction, Mapped, map_batches
 from corpus_assets.rows.verdicts import reasons_from
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.redaction import redacted
+from corpus_assets.sources.text.redaction import redacted
 
 SIGNALS_VERSION = 1
 SIGNALS_FILE = "signals.parquet"

@@ -13,7 +13,7 @@ from numba import njit
 
 from corpus_assets.core.arrays import Array, string_buffers, to_arrow
 from corpus_assets.curation.filter.thresholds import SIGNALS
-from corpus_assets.sources.unicode14 import is_later
+from corpus_assets.sources.text.unicode14 import is_later
 
 compiled: Any = njit(cache=True, nogil=True)
 inlined: Any = njit(inline="always")  # A call that is given an array costs more than these functions do.

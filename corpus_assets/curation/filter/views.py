@@ -17,7 +17,7 @@ from corpus_assets.core.stage import Job
 from corpus_assets.curation.filter.settings import Filter
 from corpus_assets.curation.filter.signals import Scorer
 from corpus_assets.curation.filter.thresholds import DISTRIBUTIONS, signal_of
-from corpus_assets.sources.account import Account
+from corpus_assets.sources.ledger import DropLedger
 
 BINS = 40
 NEIGHBOURS = 2  # on each side of a threshold
@@ -49,8 +49,8 @@ def _thresholds(settings: Filter, signal: str) -> list[float]:
     return sorted({*found, *map(float, compared)})
 
 
-def write_distributions(settings: Filter, folder: Path, account: Account, scorer: Scorer) -> None:
-    distributions, kept = [], account.kept
+def write_distributions(settings: Filter, folder: Path, ledger: DropLedger, scorer: Scorer) -> None:
+    distributions, kept = [], ledger.kept
     shown: list[tuple[int, Neighbour]] = []
     for name, column in scorer.signals.items():
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
@@ -62,7 +62,7 @@ def write_distributions(settings: Filter, folder: Path, account: Account, scorer
                 for at in _either_side(values, kept[positions], found.thresholds):
                     position = int(positions[at])
                     found.neighbours.append(
-                        Neighbour(account.rows.place(position), float(values[at]), bool(kept[position]))
+                        Neighbour(ledger.rows.place(position), float(values[at]), bool(kept[position]))
                     )
                     shown.append((position, found.neighbours[-1]))
     texts = scorer.excerpts([position for position, _ in shown])

@@ -18,8 +18,8 @@ from corpus_assets.curation.filter.signals import Scorer
 from corpus_assets.rows.batch import Reading, RowBatch, read_row_batches
 from corpus_assets.rows.columns import as_arrow, common_schema, conformed
 from corpus_assets.rows.mapping import Mapped
-from corpus_assets.sources.account import Account
 from corpus_assets.sources.formats.base import folded
+from corpus_assets.sources.ledger import DropLedger
 
 Signals = dict[str, pa.Array]
 VALUE_CHARS = 100
@@ -31,9 +31,9 @@ def _own_columns(names: set[str], batch: RowBatch) -> Signals:
     return columns | {name: content[name] for name in names & {"text", "messages"} & set(content.column_names)}
 
 
-def drop_unless(scorer: Scorer, account: Account, condition: Condition) -> Signals:
+def drop_unless(scorer: Scorer, ledger: DropLedger, condition: Condition) -> Signals:
     """Returns the numbers that the condition read from rows' own columns, which are signals too."""
-    rows, signals, names = account.rows, scorer.signals, condition.names - scorer.signals.keys()
+    rows, signals, names = ledger.rows, scorer.signals, condition.names - scorer.signals.keys()
     everything, table = np.arange(len(rows)), pa.table({" row": to_arrow(np.arange(len(rows)))} | signals)
     parts: Iterable[tuple[Array, pa.Table]] = [(everything, table)]
     if names:
@@ -53,7 +53,7 @@ def drop_unless(scorer: Scorer, account: Account, condition: Condition) -> Signa
     spelled = [pc.fill_null(column.combine_chunks().cast(pa.string()), "null") for column in read.columns]
     values = pc.binary_join_element_wise(*spelled, ", ") if spelled else pa.nulls(len(rows))
     failing = np.flatnonzero(~to_numpy(holds))
-    account.drop_for(failing, "where", values.take(to_arrow(failing)))
+    ledger.drop_for(failing, "where", values.take(to_arrow(failing)))
     numeric = (
         field.name for field in read.schema if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
     )

@@ -20,10 +20,10 @@ from corpus_assets.rows.functions import UserFunction, user_function
 from corpus_assets.rows.mapping import map_batches
 from corpus_assets.rows.narrowing import with_withheld
 from corpus_assets.rows.rewriting import changes, publish_rewritten, with_contents
+from corpus_assets.sources.columns.values import blank
 from corpus_assets.sources.format import Rows
-from corpus_assets.sources.redaction import redacted
 from corpus_assets.sources.selection import input_rows
-from corpus_assets.sources.values import blank
+from corpus_assets.sources.text.redaction import redacted
 
 STEPS_VERSION = 1
 Step = str | UserFunction
@@ -33,7 +33,7 @@ def _steps(job: Job[Rewrite]) -> list[Step]:
     return [step if step in OWN_STEPS else user_function(job, step) for step in job.settings.steps]
 
 
-def outside(job: Job[Rewrite]) -> dict[str, str]:
+def external_inputs(job: Job[Rewrite]) -> dict[str, str]:
     return {name: sha256 for step in _steps(job) if not isinstance(step, str) for name, sha256 in step.hashes.items()}
 
 
@@ -95,4 +95,4 @@ def _applied(step: Step, batch: RowBatch) -> tuple[RowBatch, Array]:
     return replace(batch, texts=pc.if_else(to_arrow(emptied), batch.texts, texts)), emptied
 
 
-STAGE = Stage(version=STEPS_VERSION, build=build, outside=outside)
+STAGE = Stage(version=STEPS_VERSION, build=build, external_inputs=external_inputs)

@@ -14,7 +14,7 @@ from corpus_assets.core.arrays import strings
 from corpus_assets.curation.filter.plain_rules import BOILERPLATE, FEWEST_WORDS, LONGEST_WORD
 from corpus_assets.rows.batch import RowBatch
 from corpus_assets.rows.messages import plain_messages, with_messages
-from corpus_assets.sources.redaction import redacted_texts, redacted_value
+from corpus_assets.sources.text.redaction import redacted_texts, redacted_value
 
 _CITATION = r"\[(?:\d+|edit|citation needed)\]"
 # Plain ASCII text has nothing to mend.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from corpus_assets.sources.columns.spellings import LOSS_FLAGS
 from corpus_assets.sources.conversations import END_THINK, THINK, BadRow, Message
 from corpus_assets.sources.conversations.cells import Cells
 from corpus_assets.sources.conversations.fields import as_text, decoded
 from corpus_assets.sources.conversations.messages import as_prompt, plain_text, read_turns, turns_in
 from corpus_assets.sources.conversations.tools import read_definitions
 from corpus_assets.sources.formats.base import folded
-from corpus_assets.sources.spellings import LOSS_FLAGS
 
 QUOTED_WORDS = 8  # a context this long that the prompt already holds is not given twice
 BOOLEANS = {"true": True, "false": False}

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 from string import ascii_uppercase
 
+from corpus_assets.sources.columns.spellings import CHOICE_COLUMNS
 from corpus_assets.sources.conversations import BadRow
 from corpus_assets.sources.conversations.cells import Cells
 from corpus_assets.sources.conversations.fields import as_text, decoded_if_json
 from corpus_assets.sources.formats.base import folded
-from corpus_assets.sources.spellings import CHOICE_COLUMNS
 
 
 @dataclass(frozen=True)

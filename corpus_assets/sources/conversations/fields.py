@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
+from corpus_assets.sources.columns.spellings import LOSS_FLAGS, MEDIA
 from corpus_assets.sources.conversations import BadRow
 from corpus_assets.sources.formats.base import folded, has_value
-from corpus_assets.sources.spellings import LOSS_FLAGS, MEDIA
 
 _NUMBERS = msgspec.json.Encoder(decimal_format="number")
 # `ignore: [content]` means a column. It must not empty every message as well.

@@ -5,10 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from corpus_assets.sources.conversations import BadRow, Message
-from corpus_assets.sources.conversations.fields import Fields, Findings, as_text, decoded, decoded_if_json
-from corpus_assets.sources.conversations.tools import call_objects, read_call, read_definitions, split_call_text
-from corpus_assets.sources.spellings import (
+from corpus_assets.sources.columns.spellings import (
     MESSAGE_KEYS,
     PART_KEYS,
     PART_TYPES,
@@ -18,6 +15,9 @@ from corpus_assets.sources.spellings import (
     TOOL_DEFINITIONS,
     meanings,
 )
+from corpus_assets.sources.conversations import BadRow, Message
+from corpus_assets.sources.conversations.fields import Fields, Findings, as_text, decoded, decoded_if_json
+from corpus_assets.sources.conversations.tools import call_objects, read_call, read_definitions, split_call_text
 
 _SPEAKERS, _PART_TYPES = meanings(SPEAKERS), meanings(PART_TYPES)
 _PLAIN_SPEAKERS = {name: role for name, role in _SPEAKERS.items() if role != "call"}

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from corpus_assets.sources.columns.spellings import ARGUMENTS, CALL_IDS, SCHEMAS
 from corpus_assets.sources.conversations import END_THINK, THINK, BadRow, Message
 from corpus_assets.sources.conversations.fields import Fields, decoded
-from corpus_assets.sources.spellings import ARGUMENTS, CALL_IDS, SCHEMAS
 
 _REASONING_FIRST = re.compile(rf"\s*{THINK}(.*?){END_THINK}(.*)", re.DOTALL)
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>\s*(?=<tool_call>|\Z)", re.DOTALL)

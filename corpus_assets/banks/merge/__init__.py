@@ -1,0 +1,1 @@
+"""Merging banks without encoding a text again."""

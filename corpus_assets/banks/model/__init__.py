@@ -1,0 +1,1 @@
+"""The embedding model: its files, its prompts, and running it."""

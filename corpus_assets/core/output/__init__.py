@@ -1,0 +1,1 @@
+"""The output folder and the lock: publishing, versions and cleaning."""

@@ -1,0 +1,1 @@
+"""Dropping rows that overlap a benchmark."""

@@ -1,0 +1,1 @@
+"""Dropping rows that are nearly the same as another."""

@@ -1,0 +1,106 @@
+"""Sketches of rows, the MinHash bands that propose pairs, and the similarity that decides them.
+
+A row's shingles are its runs of five words. Its sketch is the smallest SKETCH hashes of those: all of them, in most
+short rows. Hashes keep 54 bits, so that a row's number fits above them and one sort orders a thousand rows at once.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pyarrow as pa
+
+from corpus_assets.core.arrays import Array, offsets_of, ranges, scrambled
+from corpus_assets.curation.text.ngrams import ngram_hashes
+from corpus_assets.curation.text.words import split_words, whole_hashes
+
+SHINGLE = 5
+SKETCH = 256
+BANDS = 20
+_ROW_BITS = 10
+_HASH_BITS = 64 - _ROW_BITS
+_HASH_MASK = np.uint64((1 << _HASH_BITS) - 1)
+AT_ONCE = 1 << _ROW_BITS
+
+
+def band_width(threshold: float) -> int:
+    """The most hashes in a band with which a pair at the threshold still agrees in a quarter of the bands."""
+    return max(1, min(8, int(math.log(0.25) / math.log(min(threshold, 0.99)))))
+
+
+def sketches_of(texts: pa.LargeStringArray) -> tuple[Array, Array]:
+    """The size of each text's sketch, which is never 0, and the sketches, each ascending."""
+    parts = [_sketches(texts.slice(start, AT_ONCE)) for start in range(0, len(texts), AT_ONCE)]
+    return np.concatenate([sizes for sizes, _ in parts]), np.concatenate([hashes for _, hashes in parts])
+
+
+def _sketches(texts: pa.LargeStringArray) -> tuple[Array, Array]:
+    words = split_words(texts)
+    found = [_smallest(_keys(rows, hashes)) for rows, hashes in ngram_hashes(words, SHINGLE, weighted=False)]
+    short = np.flatnonzero(np.diff(words.offsets) < SHINGLE)
+    keys = _smallest(np.concatenate([*found, _keys(short, whole_hashes(texts, short))]))
+    return np.diff(_row_starts(keys, len(texts)), append=len(keys)), keys & _HASH_MASK
+
+
+def _keys(rows: Array, hashes: Array) -> Array:
+    return rows.view(np.uint64) << np.uint64(_HASH_BITS) | hashes >> np.uint64(_ROW_BITS)
+
+
+def _row_starts(keys: Array, count: int) -> Array:
+    return np.searchsorted(keys, np.arange(count, dtype=np.uint64) << np.uint64(_HASH_BITS))
+
+
+def _smallest(keys: Array) -> Array:
+    """Each row's SKETCH smallest distinct keys."""
+    if not len(keys):
+        return keys
+    keys.sort()
+    keys = keys[np.concatenate([[True], keys[1:] != keys[:-1]])]
+    starts = _row_starts(keys, int(keys[-1] >> np.uint64(_HASH_BITS)) + 1)
+    return keys[ranges(starts, np.minimum(np.diff(starts, append=len(keys)), SKETCH))]
+
+
+def band_keys(sizes: Array, sketches: Array, width: int) -> Array:
+    """BANDS + 1 keys for each row. The first covers all the others, so that copies always meet."""
+    starts, values = offsets_of(sizes)[:-1], sketches.astype(np.uint32)
+    permuted = np.empty_like(values)
+    multipliers = scrambled(np.arange(BANDS * width), 3).astype(np.uint32) | np.uint32(1)  # odd ones permute
+    keys = np.zeros((BANDS + 1, len(sizes)), np.uint64)
+    for number, multiplier in enumerate(multipliers):
+        band = keys[1 + number // width]
+        band += np.minimum.reduceat(np.multiply(values, multiplier, out=permuted), starts)
+        band *= np.uint64(0x9E3779B97F4A7C15)
+    keys[0] = np.add.reduceat(sketches, starts) * np.uint64(0x9E3779B97F4A7C15)
+    return (keys >> np.uint64(32)).astype(np.uint32)
+
+
+def footprints(sizes: Array, sketches: Array) -> Array:
+    """64 bits for each row, of which every hash in its sketch sets one."""
+    return np.bitwise_or.reduceat(np.uint64(1) << (sketches & np.uint64(63)), offsets_of(sizes)[:-1])
+
+
+def may_reach(threshold: float, sizes: Array, prints: Array) -> Array:
+    """False for pairs of short rows that cannot be that similar, which saves reading their sketches.
+
+    Each bit in which two footprints differ stands for at least one shingle that only one of the rows has.
+    """
+    one, other = sizes.astype(np.int32).T
+    unshared = np.maximum(np.bitwise_count(prints[:, 0] ^ prints[:, 1]), np.abs(one - other))
+    return ((one + other - unshared) / (one + other + unshared) >= threshold) | (np.maximum(one, other) == SKETCH)
+
+
+def similarities(sketches: Array, starts: Array, sizes: Array) -> Array:
+    """The Jaccard similarity of up to AT_ONCE pairs. `starts` and `sizes` have a line for a pair, and two columns.
+
+    It is exact where both sketches hold all their row's shingles. Otherwise it is that of the shingles whose hashes lie
+    in the range that both sketches cover: a random sample of at least SKETCH.
+    """
+    count = len(starts)
+    tags = np.arange(count, dtype=np.uint64) << np.uint64(_HASH_BITS)
+    keys = sketches[ranges(starts.ravel(), sizes.ravel())] | np.repeat(tags, sizes.sum(axis=1))
+    keys.sort()
+    covered = np.where(sizes == SKETCH, sketches[starts + sizes - 1], _HASH_MASK).min(axis=1)
+    firsts = offsets_of(sizes.sum(axis=1))[:-1]
+    shared = np.add.reduceat(keys[1:] == keys[:-1], firsts, dtype=np.int64)
+    return shared / (np.searchsorted(keys, tags | covered, side="right") - firsts - shared)

@@ -1,0 +1,1 @@
+"""Words and n-grams, as near_dedup and decontaminate compare them."""

@@ -1,0 +1,1 @@
+"""What each of a file's columns means, and its values."""

@@ -1,0 +1,1 @@
+"""Text to ids, by the fastest engine that is exact for the tokenizer."""

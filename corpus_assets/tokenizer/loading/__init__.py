@@ -1,0 +1,1 @@
+"""Finding and reading tokenizers that were made elsewhere."""

@@ -1,0 +1,1 @@
+"""Training a vocabulary, and keeping it from build to build."""
