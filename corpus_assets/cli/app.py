@@ -84,15 +84,31 @@ def verify(recipe: RecipePath, assets: AssetNames = None, as_json: AsJson = Fals
 def show(
     recipe: RecipePath,
     asset: Annotated[str, typer.Argument(metavar="ASSET", help="An entry that holds tokens.")],
-    index: Annotated[int, typer.Argument(metavar="INDEX", min=0, help="The record, from 0.")] = 0,
+    index: Annotated[
+        int | None, typer.Argument(metavar="INDEX", min=0, help="The record, from 0 (the default).")
+    ] = None,
     split: Annotated[str, typer.Option(help="train, validation or test.")] = "train",
+    step: Annotated[int | None, typer.Option(min=0, help="List the documents of this micro step instead.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="With --step: the records of one rank.")] = None,
+    world_size: Annotated[int, typer.Option(min=1, help="With --step: the number of ranks.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, help="With --step: the loader's seed.")] = 0,
+    version: Annotated[str | None, typer.Option(help="With --step: the dataset's sha256, or its start.")] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Decode one record, with its trained tokens marked and the file and row that it came from."""
+    """Decode one record, or list the documents of one training step, with the file and row that each came from."""
     loaded = _load(recipe)
     [name] = loaded.select([asset], with_inputs=False)
-    from corpus_assets.cli.show import run_show
+    if step is None and (batch_size or world_size > 1 or seed or version or as_json):
+        raise RecipeError("--batch-size, --world-size, --seed, --version and --json go with --step. Add it.")
+    if step is not None and (batch_size is None or index is not None or split != "train"):
+        raise RecipeError("--step needs --batch-size, and takes no INDEX or --split: a step has its own records.")
+    from corpus_assets.cli.show import run_show, run_show_step
+    from corpus_assets.cli.tracing import Step
 
-    run_show(loaded, name, split, index)
+    if step is not None and batch_size:
+        run_show_step(loaded, name, Step(step, batch_size, world_size, seed), version, as_json=as_json)
+    else:
+        run_show(loaded, name, split, index or 0)
 
 
 @app.command()
