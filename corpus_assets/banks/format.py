@@ -5,7 +5,6 @@ from __future__ import annotations
 import binascii
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,11 +26,9 @@ DTYPE = "float16_memmap"
 HALF, LENGTH = np.dtype("<f2"), np.dtype("<i4")
 SIGN, INFINITY = 0x8000, 0x7C00  # bits of a float16; those of a NaN are higher
 BOM = b"\xef\xbb\xbf"
-BLOCK_BYTES = 1 << 18  # its working arrays stay in the processor's cache
+INDEX_BLOCK_KEYS, INDEX_BLOCK_BYTES = 5000, 1 << 18  # How much of index.json is written, and read, at a time.
 # The shape of a batch changes rounding, so two encodings of one text agree only this closely.
 LEAST_COSINE = {"float32": 0.9999, "bfloat16": 0.999}
-_ENTRY = re.compile(rb'{[ \t\r\n]*"(?P<key>[0-9a-f]{40})": ?(?P<number>[0-9]{1,18}),')
-_NO_KEY = "a key is not a SHA-1 in lower-case hex"
 
 
 class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -131,27 +128,22 @@ def cosines(first: Array, second: Array) -> Array:
 
 
 def index_blocks(keys: Array) -> Iterator[bytes]:
-    """index.json for keys in row order. Entries whose numbers have as many digits are laid out as one matrix."""
+    """index.json for keys in row order. It is encoded in blocks, as a dict of every key takes 200 bytes a row."""
     yield b"{"
-    start = 0
-    while start < len(keys):
-        digits = len(str(start))
-        stop = min(len(keys), 10**digits, start + BLOCK_BYTES // 50)
-        entries = np.tile(np.frombuffer(b',"' + b"k" * 40 + b'":' + b"0" * digits, np.uint8), (stop - start, 1))
-        entries[:, 2:42] = np.frombuffer(binascii.hexlify(keys[start:stop].tobytes()), np.uint8).reshape(-1, 40)
-        entries[:, 44:] += (np.arange(start, stop)[:, None] // 10 ** np.arange(digits)[::-1] % 10).astype(np.uint8)
-        yield entries.tobytes()[start == 0 :]
-        start = stop
+    for start in range(0, len(keys), INDEX_BLOCK_KEYS):
+        hex_keys = keys[start : start + INDEX_BLOCK_KEYS].tobytes().hex(" ", KEY.itemsize).split()
+        entries = msgspec.json.encode({key: row for row, key in enumerate(hex_keys, start)})[1:-1]
+        yield b"," + entries if start else entries
     yield b"}\n"
 
 
 def read_index(file: BinaryIO, place: Path) -> Array:
     """The keys in row order. No key or number holds a comma, so the object is parsed a block at a time."""
     keys, rows = [], []
-    text = file.read(BLOCK_BYTES).removeprefix(BOM)
+    text = file.read(INDEX_BLOCK_BYTES).removeprefix(BOM)
     try:
         while text:
-            more = file.read(BLOCK_BYTES)
+            more = file.read(INDEX_BLOCK_BYTES)
             block, _, rest = text.rpartition(b",") if more else (text, b"", b"")
             block_keys, block_rows = _index_entries(block + b"}" if more else block)
             keys.append(block_keys)
@@ -169,35 +161,13 @@ def read_index(file: BinaryIO, place: Path) -> Array:
 
 
 def _index_entries(text: bytes) -> tuple[Array, Array]:
-    spelled, rows = _entries_of_one_width(text) or _entries_of_any_width(text)
-    if not np.all(np.frombuffer(spelled, np.uint8) & 0x20):  # the bit that digits and small letters share
-        raise ValueError(_NO_KEY)
-    return np.frombuffer(binascii.unhexlify(spelled), KEY), rows
-
-
-def _entries_of_one_width(text: bytes) -> tuple[bytes, Array] | None:
-    """An index in row order has them nearly everywhere. They are read as a matrix, which spares making a dict."""
-    first = _ENTRY.match(text)
-    if not first or not text.endswith(b"}") or (len(text) - 1) % (first.end() - 1):
-        return None
-    entries = np.frombuffer(text, np.uint8, offset=1).reshape(-1, first.end() - 1)
-    key, number = (slice(first.start(group) - 1, first.end(group) - 1) for group in ("key", "number"))
-    marks = np.delete(np.arange(entries.shape[1]), np.r_[key, number])
-    digits = entries[:, number] - ord("0")
-    found = entries[:, marks]
-    found[-1, -1] = ord(",")  # for the brace
-    if np.any(found != found[0]) or digits.max() > 9 or not digits[:, 0].all():
-        return None
-    return entries[:, key].tobytes(), digits @ 10 ** np.arange(digits.shape[1])[::-1]
-
-
-def _entries_of_any_width(text: bytes) -> tuple[bytes, Array]:
     entries = msgspec.json.decode(text, type=dict[str, int])
-    if set(map(len, entries)) - {40}:
-        raise ValueError(_NO_KEY)
+    hex_keys = "".join(entries)
+    if set(map(len, entries)) - {2 * KEY.itemsize} or hex_keys != hex_keys.lower():
+        raise ValueError("a key is not a SHA-1 in lower-case hex")
     if text.count(b":") > len(entries):
         raise ValueError("a key stands twice, or holds a colon")
-    return "".join(entries).encode(), np.array(list(entries.values()), np.int64)
+    return np.frombuffer(binascii.unhexlify(hex_keys), KEY), np.array(list(entries.values()), np.int64)
 
 
 def text_lines(texts: Sequence[str]) -> bytes:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,10 +28,10 @@ from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.text_scan import TextScan, scan_texts
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.digests import Digests, stamp
-from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
+from corpus_assets.core.writing import write_and_hash
 
 T = TypeVar("T")
 Parts = list[tuple[int, int]] | None  # a manifest's `episode_parts`
@@ -51,23 +50,11 @@ def feature_file(path: Path) -> RowFile:
     return RowFile(path, features.offset, np.dtype((HALF, (features.shape[1],))), len(features))
 
 
-def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> str:
-    """Write an output file and hash it in the same pass."""
-    sha256 = write_direct(path, blocks)
+def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array], *, evict: bool = False) -> str:
+    """Write an output file, and tell the job its hash so that the file is not read for it."""
+    sha256 = write_and_hash(path, blocks, evict=evict)
     job.hashed(path, sha256)
     return sha256
-
-
-def write_cached(job: Job[Any], path: Path, blocks: Iterable[bytes | Array]) -> str:
-    """The same through the system's cache, for a file that is about to be parsed."""
-    digest = hashlib.sha256()
-    with open(path, "wb") as file:
-        for block in blocks:
-            data = block if isinstance(block, bytes) else block.data
-            digest.update(data)
-            file.write(data)
-    job.hashed(path, digest.hexdigest())
-    return digest.hexdigest()
 
 
 def require_unchanged(job: Job[Any], asset: Asset, names: Iterable[str]) -> None:

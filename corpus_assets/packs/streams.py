@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.arrays import Array
-from corpus_assets.core.direct import write_direct
 from corpus_assets.core.stage import Job
+from corpus_assets.core.writing import write_and_hash
 
 WRITE_ITEMS = 1 << 22
 COMPARE_ITEMS = 1 << 18  # the result of a comparison stays in the processor's cache
@@ -30,7 +30,7 @@ class Copier:
         job.observer.progress("writing", 0, expected_bytes)
 
     def write(self, path: Path, header: bytes, values: Iterable[Array], dtype: np.dtype[Any]) -> None:
-        self._job.hashed(path, write_direct(path, chain([header], self._stored(values, dtype))))
+        self._job.hashed(path, write_and_hash(path, chain([header], self._stored(values, dtype)), evict=True))
 
     def _stored(self, values: Iterable[Array], dtype: np.dtype[Any]) -> Iterator[Array]:
         for block in blocks(values, WRITE_ITEMS):

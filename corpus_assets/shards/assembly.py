@@ -10,7 +10,7 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array, offsets_of, owners
 from corpus_assets.core.cache import mapped
-from corpus_assets.core.direct import write_direct
+from corpus_assets.core.writing import write_and_hash
 from corpus_assets.shards.format import shard_name
 from corpus_assets.shards.survey import Survey
 from corpus_assets.tokenizer.format import TokenizerInfo
@@ -60,7 +60,7 @@ def write_shard(tokenizer: TokenizerInfo, shard: Shard) -> tuple[str, Survey]:
             parts.append(Survey.of(block, tokenizer.eos_id))
             yield block
 
-    return write_direct(shard.path, surveyed()), Survey.joined(parts)
+    return write_and_hash(shard.path, surveyed()), Survey.joined(parts)
 
 
 def _blocks(tokenizer: TokenizerInfo, shard: Shard) -> Iterator[Array]:

@@ -10,7 +10,6 @@ import pytest
 from corpus_assets.banks import lines, row_file
 from corpus_assets.banks.merge import build as merge
 from corpus_assets.banks.merge import checks as merge_checks
-from corpus_assets.core import direct
 from corpus_assets.core.parallel import workers
 from corpus_assets_tests.banks.samples import (
     edit_json,
@@ -79,8 +78,7 @@ def test_rows_are_copied_in_order_and_duplicates_skipped(project):
 
 
 @pytest.mark.parametrize("hidden", [1, 383, 2560])
-def test_rows_of_any_width_cross_the_write_buffers(project, monkeypatch, hidden):
-    monkeypatch.setattr(direct, "BUFFER_BYTES", direct.PAGE)
+def test_rows_of_any_width_are_merged(project, hidden):
     two_banks(project, {"hidden": hidden}, {"hidden": hidden})
     project.build()
     assert rows_by_text(project.output / "both") == {text: vector(text, hidden).tobytes() for text in [*A, *B]}
@@ -213,9 +211,11 @@ def test_a_row_that_the_disk_gives_back_wrong_is_never_published(project, monkey
     two_banks(project)
     write = merge.write_hashed
 
-    def write_badly(job, path, blocks):
-        write(job, path, blocks)
-        set_row(path.parent, (31, 2), 0.5)
+    def write_badly(job, path, blocks, **options):
+        sha256 = write(job, path, blocks, **options)
+        if path.name == "features.f16.npy":
+            set_row(path.parent, (31, 2), 0.5)
+        return sha256
 
     monkeypatch.setattr(merge, "write_hashed", write_badly)
     monkeypatch.setattr(merge_checks, "SPOT_ROWS", 1)
@@ -244,7 +244,7 @@ def test_an_interrupt_does_not_wait_for_the_small_files(project, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(merge, "kept_lines", slow_lines)
-    monkeypatch.setattr(merge, "write_hashed", interrupted)
+    monkeypatch.setattr(merge, "_feature_blocks", interrupted)
     two_banks(project)
     with pytest.raises(KeyboardInterrupt):
         project.build()

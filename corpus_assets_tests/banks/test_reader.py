@@ -96,7 +96,8 @@ def test_keys_that_start_alike_are_told_apart(present, wanted):
 def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
     texts = [str(number) for number in range(count)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layout, "BLOCK_BYTES", block)
+        patch.setattr(layout, "INDEX_BLOCK_BYTES", block)
+        patch.setattr(layout, "INDEX_BLOCK_KEYS", block // 50)
         written = b"".join(layout.index_blocks(keys_of(texts)))
         assert json.loads(written) == {key(text): row for row, text in enumerate(texts)}
         for data in (written, *(json.dumps(json.loads(written), indent=indent, sort_keys=s).encode() for s in (0, 1))):
@@ -105,7 +106,7 @@ def test_the_index_round_trips_in_blocks_of_any_size(count, block, indent):
 
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
 def test_an_index_with_any_one_byte_changed_is_read_as_json_reads_it(separators, monkeypatch):
-    monkeypatch.setattr(layout, "BLOCK_BYTES", 150)
+    monkeypatch.setattr(layout, "INDEX_BLOCK_BYTES", 150)
     whole = json.dumps({key(str(row)): row for row in range(17)}, separators=separators).encode()
     for at, byte in product(range(len(whole) - 330, len(whole)), b' ",:}01aA-.'):
         data = whole[:at] + bytes([byte]) + whole[at + 1 :]

@@ -31,7 +31,6 @@ from corpus_assets.banks.stored import (
     repeats_in,
     scans_of,
     texts_without_rows,
-    write_cached,
     write_hashed,
 )
 from corpus_assets.banks.views import preview, show
@@ -121,12 +120,12 @@ def _write_files(job: Job[MergedBank], folder: Path, origins: Origins) -> Episod
     abandoned = Event()
 
     def write_small(name: str, blocks: Iterable[bytes | Array]) -> str:
-        return write_cached(job, folder / name, _until(abandoned, blocks))
+        return write_hashed(job, folder / name, _until(abandoned, blocks))
 
     with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
         try:
             small_files = background.submit(_write_small_files, job, folder, origins, write_small)
-            write_hashed(job, folder / FEATURES, _feature_blocks(job, origins))
+            write_hashed(job, folder / FEATURES, _feature_blocks(job, origins), evict=True)
             return small_files.result()
         finally:
             abandoned.set()

@@ -21,6 +21,7 @@ from corpus_assets.core.arrays import Array, owners, scrambled, union_of
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.writing import evict_from_page_cache
 
 SPOT_ROWS = 2000
 
@@ -100,10 +101,11 @@ def read_back(job: Job[Any], origins: Origins, features: RowFile, shown: Event |
         spotted = np.empty(len(spots), features.row)
 
         def judge(block: slice) -> Array:
-            rows, own = features.read_from_disk(block), slice(*spots.searchsorted([block.start, block.stop]))
+            rows, own = features.read(block), slice(*spots.searchsorted([block.start, block.stop]))
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
             return differ(rows, origins.rows.take(numbers[block]))
 
+        evict_from_page_cache(features.path)
         wrong = flagged(job, judge, features, shown)
         wrong_spots = int(np.count_nonzero(differ(spotted, origins.rows.take(numbers[spots]))))
         return ReadBack(wrong, unusable_rows(job, features, lambda: np.flatnonzero(zero)), len(spots), wrong_spots)
