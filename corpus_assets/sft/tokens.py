@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any
 
-import msgspec
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from tokenizers import Encoding, Tokenizer
 
-from corpus_assets.core.arrays import Array, offsets_of, string_buffers, strings, strings_from, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, offsets_of, string_buffers, strings, strings_from
 from corpus_assets.tokenizer.chat import ChatEncoder
 from corpus_assets.tokenizer.engines.encoded import Encoded
 from corpus_assets.tokenizer.engines.encoder import count_engines
+from corpus_assets.tokenizer.engines.lengths import token_lengths
 from corpus_assets.tokenizer.engines.reference import BATCH_CHARS, load_reference
 
 ITEM = np.dtype("<u4")  # a token's id, with its mask in the top bit
@@ -53,7 +49,7 @@ class SegmentEncoder:
     def __init__(self, chat: ChatEncoder, *, by_length: bool = True) -> None:
         """Without `by_length`, every row is placed by the offsets that `tokenizers` gives."""
         self._chat = chat
-        self._by_length = by_length
+        self._lengths = token_lengths(chat.encoder, chat.info.vocab_size) if by_length else None
 
     def encode(
         self, rows: list[list[str]], guarded: Array, work: Counter[str], *, allow_special_tokens: bool
@@ -63,18 +59,17 @@ class SegmentEncoder:
         cuts, data = string_buffers(strings([segment for row in rows for segment in row]))
         texts = strings_from(cuts[firsts], data)
         lossy, forged = np.zeros((2, len(rows)), bool)
-        if self._token_bytes is None:
+        if self._lengths is None:
             items, placed = Encoded(np.empty(0, ITEM), np.zeros(len(rows) + 1, np.int64)), np.zeros(len(rows), bool)
         else:
             encoded, lossy = self._chat.encoder.encode(texts, work)
-            items, placed = _placed_by_length(encoded, self._token_bytes, cuts, firsts)
-            placed &= ~self._normalised_away(texts)
+            lengths = self._lengths.measure(texts, encoded)
+            items, placed = _placed_by_length(encoded, lengths.of_tokens, cuts, firsts)
+            placed &= ~lengths.doubtful
         if len(redo := np.flatnonzero(~placed & ~guarded)):
-            redone = self._by_offsets(self.tokenizer, [rows[row] for row in redo], work)
-            if not allow_special_tokens:
-                unmasked = Encoded(redone.ids & ~TRAINED, redone.offsets)
-                forged[redo] = self._chat.forged_rows(texts.take(to_arrow(redo)), unmasked)
-            items = items.replacing(redo, redone)
+            items = items.replacing(redo, self._by_offsets(self.tokenizer, [rows[row] for row in redo], work))
+        if not allow_special_tokens and self._chat.can_forge:
+            forged = self._chat.forged_rows(texts, Encoded(items.ids & ~TRAINED, items.offsets))
         if len(redo := np.flatnonzero(guarded)):
             aliased = [[self._chat.aliased(segment) for segment in rows[row]] for row in redo]
             redone = self._by_offsets(self._chat.alias_tokenizer, aliased, work)
@@ -82,40 +77,6 @@ class SegmentEncoder:
             real, forged[redo] = self._chat.unaliased(list(map("".join, aliased)), Encoded(ids, redone.offsets))
             items = items.replacing(redo, Encoded(to_items(real.ids, mask), real.offsets))
         return Tokens(items, lossy, forged)
-
-    @cached_property
-    def _token_bytes(self) -> Array | None:
-        """How many bytes of text each id stands for, where the tokenizer can lose text but never adds any."""
-        config = msgspec.json.decode(self._chat.encoder.tokenizer_json, type=_Config)
-        top = config.pre_tokenizer or {}
-        steps = top.get("pretokenizers", [top])
-        kinds = [step.get("type") for step in steps]
-        if (
-            not self._by_length
-            or self._chat.normalizer not in (None, "NFC")
-            or kinds.count("ByteLevel") != 1
-            or not set(kinds) <= {"ByteLevel", "Split", "Digits"}
-            or steps[kinds.index("ByteLevel")].get("add_prefix_space", True)
-            or not isinstance(vocab := config.model.vocab, dict)
-            or config.model.continuing_subword_prefix
-            or config.model.end_of_word_suffix
-            or config.model.byte_fallback
-        ):
-            return None
-        sizes = np.zeros(self._chat.info.vocab_size, np.int32)
-        sizes[list(vocab.values())] = list(map(len, vocab))  # byte-level spells each byte as one character
-        for token in config.added_tokens:
-            sizes[token["id"]] = len(token["content"].encode())
-        if config.model.unk_token in vocab:
-            sizes[vocab[config.model.unk_token]] = 0
-        return sizes
-
-    def _normalised_away(self, texts: pa.LargeStringArray) -> Array:
-        changed = np.zeros(len(texts), bool)
-        if self._chat.normalizer:
-            rows = np.flatnonzero(~to_numpy(pc.string_is_ascii(texts)))
-            changed[rows] = [not unicodedata.is_normalized("NFC", t) for t in texts.take(to_arrow(rows)).to_pylist()]
-        return changed
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -138,32 +99,20 @@ class SegmentEncoder:
         return Encoded.of(items)
 
 
-class _Model(msgspec.Struct):
-    vocab: Any = None
-    unk_token: str | None = None
-    continuing_subword_prefix: str | None = None
-    end_of_word_suffix: str | None = None
-    byte_fallback: bool = False
-
-
-class _Config(msgspec.Struct):
-    model: _Model
-    pre_tokenizer: dict[str, Any] | None = None
-    added_tokens: list[dict[str, Any]] = []
-
-
-def _placed_by_length(encoded: Encoded, token_bytes: Array, cuts: Array, firsts: Array) -> tuple[Encoded, Array]:
+def _placed_by_length(encoded: Encoded, lengths: Array, cuts: Array, firsts: Array) -> tuple[Encoded, Array]:
     """The items, and a mask of the rows whose tokens add up to their text; the others' masks mean nothing.
 
     `cuts` has the byte offset of every segment, and `firsts` the number of each row's first segment.
     """
-    edges = offsets_of(token_bytes.take(encoded.ids))
+    edges = offsets_of(lengths)
     row_starts = edges[encoded.offsets]
     row = np.repeat(np.arange(len(encoded)), np.diff(firsts))
-    trained = np.flatnonzero((np.arange(len(row)) - firsts[row]) % 2)
+    trained = np.flatnonzero(((np.arange(len(row)) - firsts[row]) % 2 == 1) & (np.diff(cuts) > 0))
     row = row[trained]
     shift = (row_starts - cuts[firsts])[row]
-    starts = np.searchsorted(edges, cuts[trained] + shift, "right") - 1
+    begins = cuts[trained] + shift
+    # SentencePiece's added space may be a token of no length, which belongs to the text after it.
+    starts = np.minimum(np.searchsorted(edges, begins, "right") - 1, np.searchsorted(edges, begins, "left"))
     ends = np.searchsorted(edges, cuts[trained + 1] + shift, "left")
     bounds = np.clip([starts, ends], encoded.offsets[row], encoded.offsets[row + 1]).T.ravel()
     runs = np.diff(np.maximum.accumulate(bounds), prepend=0, append=len(encoded.ids))

@@ -15,8 +15,9 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, read_json, write_json
 from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.tokenizer.engines.plan import Unsupported
 from corpus_assets.tokenizer.engines.reference import load_reference
-from corpus_assets.tokenizer.engines.support import Unsupported, plan_for
+from corpus_assets.tokenizer.engines.support import plan_for
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON, write_tokenizer
 from corpus_assets.tokenizer.loading.auto import FRAMED_TEXT
 from corpus_assets.tokenizer.loading.locating import local_files

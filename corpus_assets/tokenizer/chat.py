@@ -23,7 +23,9 @@ from corpus_assets.core.arrays import Array, owners, slices, string_buffers, str
 from corpus_assets.sources.conversations import END_THINK, THINK, BadRow, Conversation, Message
 from corpus_assets.tokenizer.engines.encoded import Encoded
 from corpus_assets.tokenizer.engines.encoder import count_engines, encoder_of
+from corpus_assets.tokenizer.engines.plan import steps_of
 from corpus_assets.tokenizer.engines.reference import TooLong, load_reference, reference_ids
+from corpus_assets.tokenizer.engines.sentencepiece import MARKER
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
 from corpus_assets.tokenizer.template import ChatTemplate
 
@@ -123,16 +125,19 @@ class ChatEncoder:
         return Encoded(ids, encoded.offsets), forged | (_counts(encoded, np.isin(encoded.ids, self._control)) > 0)
 
     def forged_rows(self, texts: pa.LargeStringArray, encoded: Encoded) -> Array:
-        """A mask of the rows in which the normaliser has made a control id out of text, as NFKC can."""
-        if self.normalizer in (None, "NFC"):
+        """A mask of the rows in which the tokenizer has made a control id out of text that does not spell it."""
+        if not self.can_forge:
             return np.zeros(len(texts), bool)
         spelled = to_numpy(pc.count_substring_regex(texts, self._spelled.pattern))
         return _counts(encoded, np.isin(encoded.ids, self._control)) > spelled
 
     @cached_property
-    def normalizer(self) -> str | None:
+    def can_forge(self) -> bool:
+        """A normaliser such as NFKC can spell a special token, and so can the marker that stands for a space."""
+        if any(MARKER in token.content for token in self._specials):
+            return True
         config = msgspec.json.decode(self.encoder.tokenizer_json, type=_Normalizer).normalizer
-        return config["type"] if config and config.get("normalizers") != [] else None
+        return [step["type"] for step in steps_of(config, "normalizers")] not in ([], ["NFC"])
 
     @cached_property
     def _real_ids(self) -> Array:

@@ -109,6 +109,13 @@ def test_text_that_the_normaliser_makes_a_control_token_is_dropped(project):
     assert reasons(project) == {0: "special_token"}
 
 
+def test_text_that_merges_into_a_control_token_is_dropped(project):
+    """The special tokens of Code Llama start with the marker that stands for a space."""
+    tokenizer = tokenizer_for(CHATML, "pieces", special=["▁the"])
+    sft_project(project, [chat(U("a the b"), A("b")), chat(U("a"), A("b"))], tokenizer=tokenizer).build()
+    assert reasons(project) == {0: "special_token"}
+
+
 def test_think_as_a_special_token(project):
     template = source_of("qwen3")
     tokenizer = tokenizer_for(template, special=["<think>", "</think>"])

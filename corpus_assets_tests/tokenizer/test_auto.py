@@ -3,8 +3,6 @@
 import base64
 import json
 import shutil
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,15 +11,14 @@ import tiktoken
 from tokenizers import normalizers
 from transformers import AutoTokenizer
 
-from corpus_assets.tokenizer.engines.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.byte_level import EXACT_PATTERNS
 from corpus_assets.tokenizer.loading import pretrained
 from corpus_assets_tests.project import documents, hub_tokenizer, shard_project
 from corpus_assets_tests.sft.chats import A, U, chat, source_of
 from corpus_assets_tests.sft.packs import CHATML, conversations, dialogues, sft_project, targets, tokenizer_for
 from corpus_assets_tests.tokenizer.test_pretrained import shards_with
-from corpus_assets_tests.tokenizer.zoo import GPT2
+from corpus_assets_tests.tokenizer.zoo import GPT2, MISTRAL
 
-MISTRAL = Path(find_spec("mistral_common").origin).parent / "data"
 TEXT = "Hello, wörld 1234 東京\n\tdef f(x): 🦊"
 
 

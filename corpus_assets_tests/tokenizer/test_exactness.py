@@ -13,9 +13,18 @@ from corpus_assets.core.arrays import strings
 from corpus_assets.tokenizer.engines import reference as reference_engine
 from corpus_assets.tokenizer.engines.encoder import Encoder
 from corpus_assets_tests.project import documents
-from corpus_assets_tests.tokenizer.zoo import ATOMS, BY_WORDS, FAST, SLOW, reference, tokenizer_json
+from corpus_assets_tests.tokenizer.zoo import (
+    ATOMS,
+    BY_WORDS,
+    FAST,
+    MISTRAL_ATOMS,
+    MISTRALS,
+    SLOW,
+    reference,
+    tokenizer_json,
+)
 
-MAIN = ["gpt2", "smollm2", "trained", "nfc_llama3", "xlmr"]
+MAIN = ["gpt2", "smollm2", "trained", "nfc_llama3", "xlmr", "mistral_v3"]
 CODE_POINTS = [code for code in range(sys.maxunicode + 1) if not 0xD800 <= code < 0xE000]
 
 
@@ -48,6 +57,30 @@ def test_any_text(name, texts):
     assert_exact(name, texts)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("match_special", [False, True])
+@pytest.mark.parametrize("name", MISTRALS)
+@settings(max_examples=300)
+@given(st.lists(st.lists(st.sampled_from(MISTRAL_ATOMS) | st.text(max_size=4)).map("".join), max_size=6))
+def test_any_text_with_mistrals_tokenizers(name, match_special, texts):
+    assert encoder(name, match_special).plan
+    assert_exact(name, texts, match_special)
+
+
+def test_spellings_of_mistrals_special_tokens_stay_text():
+    """gigatoken itself would match them, and Perl's manuals are full of them."""
+    work = assert_exact("mistral_v3", ["Use C<s> or C</s>, not <unk> or [INST]."])
+    assert work["bytes_by_tokenizers"] == 0
+
+
+def test_only_rows_with_a_user_defined_symbol_go_to_the_reference():
+    assert assert_exact("converted", ["a...", "a.../", "the"])["bytes_by_tokenizers"] == len("a.../")
+
+
+def test_a_word_that_merging_cannot_reach():
+    assert_exact("unreachable_word", ["HTTPa"])
+
+
 @pytest.mark.parametrize("name", [*FAST, *SLOW])
 def test_only_known_designs_go_to_gigatoken(name):
     work = assert_exact(name, documents(5))
@@ -59,7 +92,7 @@ def test_only_known_designs_go_to_gigatoken(name):
 def test_words_are_encoded_apart_only_where_that_changes_no_id(name, match_special):
     assert bool(encoder(name)._by_words) == (name in BY_WORDS)
     rng = random.Random(name)
-    texts = ["".join(rng.choices([*ATOMS, "▁", "''", *" " * 30, *"\n" * 10], k=rng.randrange(16))) for _ in range(1500)]
+    texts = ["".join(rng.choices([*ATOMS, "''", *" " * 30, *"\n" * 10], k=rng.randrange(16))) for _ in range(1500)]
     assert_exact(
         name, [*texts, *(f"{left} {right}" for left in ATOMS for right in ("a", "the", "\u0301"))], match_special
     )
@@ -91,7 +124,7 @@ def test_a_spread_of_code_points(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*MAIN, "o200k"])
+@pytest.mark.parametrize("name", sorted({*MAIN, "o200k", "gemma", "phi3", *MISTRALS}))
 def test_every_code_point(name):
     for start in range(0, len(CODE_POINTS), 50_000):
         assert_exact(name, sweep(CODE_POINTS[start : start + 50_000]))
@@ -125,6 +158,6 @@ def test_a_document_with_no_seam_is_refused_past_the_limit(monkeypatch):
     assert error.value.row == 1
 
 
-@pytest.mark.parametrize("name", ["gpt2", "smollm2", "nfc_llama3"])
+@pytest.mark.parametrize("name", ["gpt2", "smollm2", "nfc_llama3", "mistral_v3"])
 def test_long_runs(name):
     assert_exact(name, ["a" + " " * 50_000 + "b", "ACGT" * 20_000, "9" * 50_000])

@@ -1,13 +1,18 @@
 """Tokenizers of many designs, as tokenizer.json bytes."""
 
 import json
+import shutil
 import unicodedata
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
-from corpus_assets.tokenizer.engines.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.byte_level import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.sentencepiece import BYTE_TOKENS
+from corpus_assets.tokenizer.loading.auto import Origin, load_with_transformers
 from corpus_assets_tests.project import documents, hub_tokenizer
 
 GPT2, SMOLLM2, XLMR = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "FacebookAI/xlm-roberta-base"
@@ -44,6 +49,7 @@ ATOMS = [
         ">",
         "\0",
         "\x04",
+        "▁",
         "\x7f",
         "é",
         "e\u0301",
@@ -77,15 +83,17 @@ ATOMS = [
         "<|im_end|>",
         "<|eos|>",
         "</s>",
+        "<0xF4>",
     ],
 ]
+TRAINED_ATOMS = ATOMS[:-7]
 
 
 def _trained(pre_tokenizer, normalizer=None, ignore_merges=False):
     """Trained with no split pattern, so that its merges cross every boundary that a wrong split would move."""
     tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    pairs = [unicodedata.normalize("NFC", first + second) for first in ATOMS[:-6] for second in ATOMS[:-6]]
+    pairs = [unicodedata.normalize("NFC", first + second) for first in TRAINED_ATOMS for second in TRAINED_ATOMS]
     trainer = trainers.BpeTrainer(
         vocab_size=4000, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
     )
@@ -119,23 +127,99 @@ def _ours():
     return assemble(merges, list(OWN_SPECIAL_TOKENS), 4100)
 
 
-def _sentencepiece(pre_tokenizer, normalizer=None, model=None):
+def _sentencepiece(pre_tokenizer, normalizer=None, model=None, byte_tokens=BYTE_TOKENS, joined=("!▁a", "23▁the")):
     """Few of its merges go on into a space, as in Gemma; a wrong seam would lose those."""
     tokenizer = Tokenizer(model or models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
-    words = [f"▁{atom}" for atom in ATOMS[:-6:2]] + ["!▁a", "23▁the", "▁▁▁", "東京▁"]
-    special = ["<unk>", "</s>", *(f"<0x{byte:02X}>" for byte in range(128))]
+    words = [f"▁{atom}" for atom in TRAINED_ATOMS[::2]] + [*joined, "▁▁▁", "東京▁", "a...", "\t!"] * 3
     kind = trainers.BpeTrainer if model is None else partial(trainers.UnigramTrainer, unk_token="<unk>")
     texts = [*words * 3, *(f"▁{word}" for text in documents(20) for word in text.split())]
-    tokenizer.train_from_iterator(texts, kind(vocab_size=600, special_tokens=special, show_progress=False))
+    special = ["<unk>", "</s>", *byte_tokens]
+    tokenizer.train_from_iterator(texts, kind(vocab_size=730, special_tokens=special, show_progress=False))
     config = json.loads(tokenizer.to_str())
     tokenizer = Tokenizer.from_str(json.dumps(config | {"added_tokens": config["added_tokens"][:2]}))
     tokenizer.pre_tokenizer, tokenizer.normalizer = pre_tokenizer, normalizer
     return tokenizer
 
 
+def _metaspace(scheme="first", split=False, **options):
+    return _sentencepiece(pre_tokenizers.Metaspace(prepend_scheme=scheme, split=split), **options)
+
+
+def _edited(tokenizer, edit):
+    config = json.loads(tokenizer.to_str())
+    edit(config["model"])
+    return json.dumps(config).encode()  # saving a tokenizer would mend some edits
+
+
+def _add_merge(left, right, model):
+    for token in (left, right, left + right):
+        model["vocab"].setdefault(token, len(model["vocab"]))
+    model["merges"].append([left, right])
+
+
+def _add_unreachable_word(model):
+    model["vocab"]["▁HTTPa"] = len(model["vocab"])
+    model["ignore_merges"] = True
+
+
+def _repeat_merges(model):
+    model["merges"] += model["merges"][:40]
+
+
+def _mistrals(file, tokenizer_class=None):
+    """As a build converts it. With no class named, transformers makes another pipeline of the same file."""
+    with TemporaryDirectory() as folder:
+        shutil.copy(MISTRAL / file, Path(folder) / ("tekken.json" if "tekken" in file else "tokenizer.model"))
+        if tokenizer_class:
+            (Path(folder) / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": tokenizer_class}))
+        return load_with_transformers(Origin(Path(folder))).tokenizer_json
+
+
+MISTRAL = Path(find_spec("mistral_common").origin).parent / "data"
+_MISTRAL_FILES = {
+    "v1": "tokenizer.model.v1",
+    "v3": "mistral_instruct_tokenizer_240323.model.v3",
+    "v7": "mistral_instruct_tokenizer_241114.model.v7",
+}
+MISTRAL_ATOMS = [*ATOMS, *" " * 10, "<s>", "<unk>", "[INST]", "[/INST]", "[REF]", "[REFERENCE_DOC_1]", "[control_9]"]
+MISTRALS = {
+    **{f"mistral_{name}": partial(_mistrals, file, "LlamaTokenizer") for name, file in _MISTRAL_FILES.items()},
+    **{f"mistral_{name}_alone": partial(_mistrals, file) for name, file in _MISTRAL_FILES.items()},
+    "tekken": partial(_mistrals, "tekken_240911.json"),
+}
 MARKED = normalizers.Replace(" ", "▁")
 THINK = (AddedToken("<think>", normalized=False), AddedToken("</think>", normalized=False))
+PREPENDED = normalizers.Sequence([normalizers.Prepend("▁"), MARKED])
+SENTENCEPIECE = {
+    "llama2": lambda: _with_tokens(_sentencepiece(None, PREPENDED), *THINK, AddedToken("ß the", normalized=False)),
+    "mistral": lambda: _with_tokens(_metaspace(), "<think>", "ß the"),
+    "legacy": lambda: _with_tokens(_metaspace("always"), *THINK, "▁▁"),
+    "phi3": lambda: _with_tokens(
+        _metaspace("always"), AddedToken("<think>", lstrip=True), AddedToken("HTTP", rstrip=True, normalized=False)
+    ),
+    "gemma": lambda: _with_tokens(
+        _sentencepiece(
+            pre_tokenizers.Split(" ", "merged_with_previous"), MARKED, byte_tokens=BYTE_TOKENS[:9] + BYTE_TOKENS[10:]
+        ),
+        "<think>",
+        *(AddedToken(run, normalized=False) for run in ("\n", "\n\n", "▁▁")),
+    ),
+    "split_at_spaces": lambda: _with_tokens(_metaspace("always", True), *THINK),
+    "no_prefix": lambda: _metaspace("never"),
+    "added_byte": lambda: _with_tokens(_metaspace("always"), "<0xF4>"),
+    "phrases": lambda: _with_tokens(_metaspace(normalizer=MARKED, joined=["▁a▁the▁a"]), *THINK),
+    "converted": lambda: _edited(
+        _sentencepiece(
+            pre_tokenizers.Sequence(
+                [pre_tokenizers.Metaspace(split=False), pre_tokenizers.Split(Regex(r"\.\.\./|</think>"), "isolated")]
+            ),
+            normalizers.Sequence([MARKED, normalizers.Replace(Regex(r"\A▁"), "▁▁")]),
+        ),
+        lambda model: model.update(ignore_merges=True),
+    ),
+}
 FAST = {
+    **SENTENCEPIECE,
     "gpt2": GPT2,
     "smollm2": SMOLLM2,
     "trained": _ours,
@@ -154,15 +238,6 @@ FAST = {
 BY_WORDS = {
     "xlmr": XLMR,
     "wordpiece": "sentence-transformers/all-MiniLM-L6-v2",
-    "llama2": lambda: _with_tokens(
-        _sentencepiece(None, normalizers.Sequence([normalizers.Prepend("▁"), MARKED])), "<think>", "ß the"
-    ),
-    "mistral": lambda: _with_tokens(
-        _sentencepiece(pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
-        AddedToken("<think>", lstrip=True),
-        AddedToken("HTTP", rstrip=True),
-    ),
-    "gemma": lambda: _sentencepiece(pre_tokenizers.Split(" ", "merged_with_previous"), MARKED),
     "albert": lambda: _with_tokens(
         _sentencepiece(
             pre_tokenizers.Metaspace(),
@@ -177,6 +252,7 @@ BY_WORDS = {
         "The",
     ),
     "nfkc_llama3": lambda: _trained(_split(EXACT_PATTERNS["llama3"]), normalizers.NFKC(), True),
+    "repeated_merges": lambda: _edited(_metaspace(split=True), _repeat_merges),
     "lowercase": lambda: _plain(normalizer=normalizers.Lowercase()),
     "inside_special": lambda: _with_tokens(_plain(), "im_end"),
     "merged_digits": lambda: _trained(
@@ -185,6 +261,10 @@ BY_WORDS = {
 }
 SLOW = {
     **BY_WORDS,
+    "matched_after_prepending": lambda: _with_tokens(_sentencepiece(None, PREPENDED), "<think>", "ß the"),
+    "lacking_bytes": lambda: _metaspace(byte_tokens=BYTE_TOKENS[:128]),
+    "merged_bytes": lambda: _edited(_metaspace(), partial(_add_merge, "<0xF4>", "<0x8F>")),
+    "unreachable_word": lambda: _edited(_metaspace("always"), _add_unreachable_word),
     "whole_unigram": lambda: _sentencepiece(None, MARKED, models.Unigram()),
     "runs_removed": lambda: _plain(normalizer=normalizers.Replace(Regex(" {2,}"), "")),
     "joining": lambda: _plain(normalizer=normalizers.Replace("a the", "ß")),
@@ -196,10 +276,11 @@ SLOW = {
 
 @cache
 def tokenizer_json(name):
-    design = (FAST | SLOW)[name]
+    design = (FAST | SLOW | MISTRALS)[name]
     if isinstance(design, str):
         return (Path(hub_tokenizer(design)) / "tokenizer.json").read_bytes()
-    return design().to_str().encode()
+    made = design()
+    return made if isinstance(made, bytes) else made.to_str().encode()
 
 
 @cache

@@ -14,8 +14,9 @@ from tokenizers import Tokenizer
 from corpus_assets.core.arrays import Array, string_buffers, to_arrow
 from corpus_assets.tokenizer.engines.encoded import Encoded
 from corpus_assets.tokenizer.engines.fast import FastEngine
+from corpus_assets.tokenizer.engines.plan import Plan, Unsupported
 from corpus_assets.tokenizer.engines.reference import TooLong, load_reference, reference_ids
-from corpus_assets.tokenizer.engines.support import Unsupported, plan_for
+from corpus_assets.tokenizer.engines.support import plan_for
 from corpus_assets.tokenizer.engines.words import WordEngine
 from corpus_assets.tokenizer.format import TokenizerInfo
 
@@ -55,6 +56,14 @@ class Encoder:
     def special_tokens(self) -> list[AddedToken]:
         return [token for token in self.added_tokens if token.special]
 
+    @cached_property
+    def plan(self) -> Plan | None:
+        """None where `tokenizers` does all the work."""
+        try:
+            return plan_for(self.tokenizer_json, match_special=self._match_special) if self._may_be_fast else None
+        except Unsupported:
+            return None
+
     @property
     def _fast(self) -> FastEngine | None:
         """One for each thread of a Dask worker, as encoding changes its word cache."""
@@ -63,10 +72,8 @@ class Encoder:
         return self._local.engine
 
     def _new_fast(self) -> FastEngine | None:
-        if not self._may_be_fast:
-            return None
         try:
-            return FastEngine(plan_for(self.tokenizer_json, match_special=self._match_special))
+            return FastEngine(self.plan) if self.plan else None
         except Unsupported:
             return None
 

@@ -14,8 +14,8 @@ from gigatoken.gigatoken_rs import load_hf_json
 
 from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_arrow, to_numpy, union_of
 from corpus_assets.tokenizer.engines.encoded import Encoded
+from corpus_assets.tokenizer.engines.plan import Plan, Unsupported
 from corpus_assets.tokenizer.engines.probe import DIFFERS, NUMERIC, Probe, non_ascii
-from corpus_assets.tokenizer.engines.support import Plan, Unsupported
 
 # gigatoken's word cache has no limit, and making a new tokenizer takes a tenth of a second.
 CACHE_GROWTH_LIMIT = 200_000_000
@@ -38,11 +38,13 @@ class FastEngine:
 
     @cached_property
     def _probe(self) -> Probe:
-        return Probe(self._plan.pre_tokenizer, nfc=self._plan.nfc, digits_apart=self._plan.digits_apart)
+        return Probe(self._plan.trial_json, nfc=self._plan.nfc, digits_apart=self._plan.digits_apart)
 
     def encode(self, texts: pa.LargeStringArray) -> tuple[Encoded, Array, Array]:
         """The ids, a mask of the rows that the reference must redo, and one of those that hold a byte with no id."""
         doubtful, lossy = np.zeros(len(texts), bool), np.zeros(len(texts), bool)
+        if self._plan.reference_only:
+            doubtful |= to_numpy(pc.match_substring_regex(texts, self._plan.reference_only))
         if self._plan.nfc:
             texts = self._normalised(texts, doubtful)
         offsets, data = string_buffers(texts)
@@ -58,7 +60,8 @@ class FastEngine:
         return encoded, doubtful | lossy, lossy
 
     def _encode_ranges(self, offsets: Array, data: Array) -> Encoded:
-        if len(offsets) <= FEW_TEXTS:
+        # For SentencePiece, gigatoken starts each batch with an empty word cache, and keeps the one of single texts.
+        if len(offsets) <= FEW_TEXTS or self._plan.dummy_prefix:
             return Encoded.of([self._backend.encode(bytes(text)) for text in slices(offsets, data)])
         layout = self._backend.encode_batch(_awkward_strings(offsets, data), parallel=False).layout
         return Encoded(np.asarray(layout.content.data), np.asarray(layout.offsets))

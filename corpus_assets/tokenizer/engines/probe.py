@@ -1,17 +1,14 @@
 """Finds the characters that gigatoken and the reference treat differently, as their Unicode tables differ in age.
 
 Each character is tried in both engines the first time that it is seen. The trial uses a vocabulary
-of its own, which merges the character with every neighbour, so a word boundary always shows in the
-ids, whatever the real vocabulary holds.
+of its own, in which any difference shows in the ids, whatever the real vocabulary holds.
 """
 
 from __future__ import annotations
 
 import sys
 import unicodedata
-from typing import Any
 
-import msgspec
 import numpy as np
 from gigatoken.gigatoken_rs import load_hf_json
 from tokenizers import Tokenizer, normalizers, pre_tokenizers
@@ -19,15 +16,8 @@ from tokenizers import Tokenizer, normalizers, pre_tokenizers
 from corpus_assets.core.arrays import Array, compress
 
 KNOWN, DIFFERS, NUMERIC = 1, 2, 4
-_TRIAL = "aa{0}AA{0}AA{0}aa{0}11{0}!!{0}  {0}'s'{0}aa"
+TRIAL_TEXT = "aa{0}AA{0}AA{0}aa{0}11{0}!!{0}  {0}'s'{0}aa"
 _BATCH = 20_000
-
-
-def byte_characters() -> list[str]:
-    """The character that stands for each byte in a byte-level vocabulary."""
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    substitutes = iter(sorted(character for character in alphabet if ord(character) > 255))
-    return [chr(byte) if chr(byte) in alphabet else next(substitutes) for byte in range(256)]
 
 
 def non_ascii(data: Array) -> Array:
@@ -36,16 +26,10 @@ def non_ascii(data: Array) -> Array:
 
 
 class Probe:
-    def __init__(self, pre_tokenizer: dict[str, Any], *, nfc: bool = False, digits_apart: bool = False) -> None:
+    def __init__(self, trial_json: bytes, *, nfc: bool = False, digits_apart: bool = False) -> None:
         self._nfc, self._digits_apart = nfc, digits_apart
         self._flags = np.zeros(sys.maxunicode + 1, np.uint8)
-        characters = byte_characters()
-        neighbours = sorted({characters[byte] for byte in _TRIAL.format("").encode()})
-        merges = [pair for high in characters[128:] for low in neighbours for pair in ((low, high), (high, low))]
-        vocab = {token: number for number, token in enumerate([*characters, *map("".join, merges)])}
-        model = {"type": "BPE", "vocab": vocab, "merges": merges}
-        trial = msgspec.json.encode({"added_tokens": [], "pre_tokenizer": pre_tokenizer, "model": model})
-        self._reference, self._fast = Tokenizer.from_buffer(trial), load_hf_json(trial)
+        self._reference, self._fast = Tokenizer.from_buffer(trial_json), load_hf_json(trial_json)
 
     def flags(self, code_points: Array) -> Array:
         flags: Array = self._flags[code_points]
@@ -58,7 +42,7 @@ class Probe:
         return self.flags(code_points)
 
     def _try(self, characters: list[str]) -> list[int]:
-        trials = [_TRIAL.format(character) for character in characters]
+        trials = [TRIAL_TEXT.format(character) for character in characters]
         expected = self._reference.encode_batch_fast(trials, add_special_tokens=False)
         found = self._fast.encode_batch_list(trials, parallel=False)
         digits = pre_tokenizers.Digits(individual_digits=True)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from corpus_assets.tokenizer.engines.support import EXACT_PATTERNS
+from corpus_assets.tokenizer.engines.byte_level import EXACT_PATTERNS
 
 _GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 

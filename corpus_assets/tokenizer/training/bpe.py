@@ -14,7 +14,8 @@ import numpy as np
 from gigatoken.gigatoken_rs import BytesSource, load_hf_json, train_bpe
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from corpus_assets.tokenizer.engines.probe import DIFFERS, Probe, byte_characters, non_ascii
+from corpus_assets.tokenizer.engines.byte_level import byte_characters, trial_tokenizer
+from corpus_assets.tokenizer.engines.probe import DIFFERS, Probe, non_ascii
 from corpus_assets.tokenizer.training.sample import SEPARATOR
 
 MIN_FREQUENCY = 2
@@ -73,7 +74,7 @@ def reference_merges(sample: list[Path], wanted: int) -> Merges:
 
 def fast_merges(sample: list[Path], wanted: int) -> Merges | None:
     """None where gigatoken's merges might not be BpeTrainer's."""
-    probe = Probe(msgspec.json.decode(assemble([], [], 0).to_str())["pre_tokenizer"])
+    probe = Probe(trial_tokenizer(msgspec.json.decode(assemble([], [], 0).to_str())["pre_tokenizer"]))
     parts = [path.read_bytes() for path in sample]
     for part in parts:
         if np.any(probe.flags(non_ascii(np.frombuffer(part.replace(SEPARATOR, b" "), np.uint8))) & DIFFERS):
