@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader
 
 from benchmarks.harness import Bench, Row, Run, build
 from corpus_assets.loaders import DocumentPackDataset, SFTPackedDataset, TokenDataset, TokenShardDataset
-from corpus_assets.loaders.order import BatchSampler
 
 BATCH, LENGTH, STEPS = 32, 2048, 1500
 
@@ -31,18 +30,19 @@ def rows(bench: Bench) -> Iterator[Row]:
     build(recipe)
     output = recipe.parent / "build"
     sft = SFTPackedDataset(output / "sft/train")
-    ours, loop = _rates(bench, partial(_direct, sft), partial(_row_by_row, output / "sft/train"))
+    ours, loop = _rates(bench, partial(_direct, sft), partial(_row_by_row, sft, output / "sft/train"))
     job = f"SFT `training_batch`, {BATCH} × {LENGTH}"
     yield Row(job, _text(ours), f"a per-row NumPy loop: {_text(loop)}", f"{ours / loop:.1f}×", "2×", ours >= 2 * loop)
     others = {
         "the same with position ids": partial(_direct, sft, position_ids=True),
         "token shards, `training_batch`": partial(_direct, TokenShardDataset(output / "shards")),
         "document pack, `training_batch`, padding included": partial(_direct, DocumentPackDataset(output / "pack")),
-        "SFT through a DataLoader, no workers": partial(_through_dataloader, sft, 0),
-        "SFT through a DataLoader, 2 workers": partial(_through_dataloader, sft, 2),
     }
     for job, rate in zip(others, _rates(bench, *others.values()), strict=True):
         yield Row(job, _text(rate), "", "", "", None)
+    alone, workers = _rates(bench, *(partial(_through_dataloader, sft, count) for count in (0, 2)))
+    job, ratio = "SFT through a DataLoader with 2 workers", workers / alone
+    yield Row(job, _text(workers), f"with none: {_text(alone)}", f"{ratio:.2f}× its speed", "0.5×", ratio >= 0.5)
 
 
 def _direct(dataset: TokenDataset, position_ids: bool = False) -> Iterator[object]:
@@ -54,11 +54,11 @@ def _through_dataloader(dataset: TokenDataset, workers: int) -> Iterable[object]
     return DataLoader(dataset, batch_sampler=dataset.batch_sampler(stop=STEPS, batch_size=BATCH), num_workers=workers)
 
 
-def _row_by_row(prefix: Path) -> Iterator[object]:
+def _row_by_row(dataset: TokenDataset, prefix: Path) -> Iterator[object]:
     """The usual reader. It is given our order, and plain arrays, which index faster than memmaps."""
     ids = np.asarray(np.memmap(f"{prefix}.input_ids.bin", "<u2", "r")).reshape(-1, LENGTH)
     mask = np.asarray(np.memmap(f"{prefix}.loss_mask.bin", bool, "r")).reshape(-1, LENGTH)
-    for records in BatchSampler(len(ids), range(STEPS), BATCH, 0, 1, 0):
+    for records in dataset.batch_sampler(stop=STEPS, batch_size=BATCH):
         inputs, labels = np.empty((2, BATCH, LENGTH), np.int64)
         for row, record in enumerate(records):
             inputs[row] = ids[record]

@@ -1,18 +1,18 @@
 """How rows become batches, and how both leave a DataLoader worker. Importing it imports torch.
 
-Left to itself, torch makes a shared-memory file for each tensor of each batch, faults its pages in and hands it over
-on a new socket, which takes ten times as long as reading the batch. Token ids need a quarter or half of int64's bytes,
-so they go narrowed through the worker's pipe instead, and arrive as the same plain dict of int64 tensors.
+Left to itself, torch makes a shared-memory file for each tensor of each batch, which takes several times as long as
+reading the batch. Token ids need a quarter or half of int64's bytes, so they go narrowed through the worker's pipe
+instead, and arrive as the same plain dict of int64 tensors.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import get_worker_info
-from torch.utils.data._utils.collate import collate, default_collate_fn_map  # as `default_collate` documents
+from torch.utils.data import default_collate, get_worker_info
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.loaders.dataset import with_cache_off
@@ -24,9 +24,15 @@ class Row(dict[str, Any]):
     def __copy__(self) -> Row:
         return Row(self)
 
+    def update(self, *others: Any, **values: Any) -> None:
+        """Where `_collate_rows` is not registered, torch makes a batch by updating a copy of its first row."""
+        super().update(*others, **values)
+        if getattr(self.get("position_ids"), "ndim", 0) == 2:
+            with_cache_off(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         narrowed = {key: _narrowed(value.numpy()) for key, value in self.items() if _holds_ids(value)}
-        return _widened, ({**self, **dict.fromkeys(narrowed)}, narrowed)
+        return _restored, ({**self, **dict.fromkeys(narrowed)}, narrowed)
 
 
 def _holds_ids(value: Any) -> bool:
@@ -34,23 +40,40 @@ def _holds_ids(value: Any) -> bool:
     return plain and value.dtype == torch.int64 and value.numel() > 1
 
 
-def _narrowed(values: Array) -> tuple[Array, np.int64]:
-    least = values.min()
-    dtype = np.min_scalar_type(int(values.max()) - int(least))
-    return np.subtract(values, least, dtype=dtype, casting="unsafe"), least
+def _narrowed(values: Array) -> tuple[Array, int]:
+    """Each value's distance from the least, in the smallest unsigned type that holds it, and that least value."""
+    least = int(values.min())
+    # Casting first and letting the subtraction wrap around is several times faster than one `np.subtract` that casts.
+    distances = values.astype(np.min_scalar_type(int(values.max()) - least))
+    if least:
+        distances -= np.int64(least).astype(distances.dtype)
+    return distances, least
 
 
-def _widened(others: dict[str, Any], narrowed: dict[str, tuple[Array, np.int64]]) -> dict[str, Any]:
-    return others | {
-        key: torch.from_numpy(np.add(offsets, least, dtype=np.int64, casting="unsafe"))
-        for key, (offsets, least) in narrowed.items()
+def _widened(distances: Array, least: int) -> torch.Tensor:
+    values = distances.astype(np.int64)
+    if least:
+        values += least
+    return torch.from_numpy(values)
+
+
+def _restored(others: dict[str, Any], narrowed: dict[str, tuple[Array, int]]) -> dict[str, Any]:
+    return others | {key: _widened(*pair) for key, pair in narrowed.items()}
+
+
+def _collate_rows(rows: list[Row], **_: Any) -> dict[str, Any]:
+    """As `default_collate` does, except that tensors are stacked in the process's own memory."""
+    columns = {key: [row[key] for row in rows] for key in rows[0]}
+    batch = {
+        key: torch.stack(values) if isinstance(values[0], torch.Tensor) else default_collate(values)
+        for key, values in columns.items()
     }
+    return with_cache_off(Row(batch) if get_worker_info() else batch)
 
 
-def _collate_rows(rows: list[Row], *, collate_fn_map: dict[Any, Any]) -> dict[str, Any]:
-    unshared = collate_fn_map | {torch.Tensor: lambda tensors, **_: torch.stack(tensors)}
-    batch = with_cache_off({key: collate([row[key] for row in rows], collate_fn_map=unshared) for key in rows[0]})
-    return Row(batch) if get_worker_info() else batch
+# The documentation of `default_collate` offers this registry, but torch exports it from a private module only.
+# Without it batches are the same, and workers are slower.
+with suppress(ImportError):
+    from torch.utils.data._utils.collate import default_collate_fn_map
 
-
-default_collate_fn_map[Row] = _collate_rows
+    default_collate_fn_map[Row] = _collate_rows

@@ -140,10 +140,15 @@ def test_spawned_workers_keep_their_version_or_say_that_it_is_gone(copy):
         next(iter(DataLoader(dataset, **options)))
 
 
+@pytest.mark.parametrize("registered", [True, False])
 @pytest.mark.parametrize("workers", [0, 1])
-def test_a_dataloader_gives_the_batches_of_training_batch(built, workers):
+def test_a_dataloader_gives_the_batches_of_training_batch(built, monkeypatch, workers, registered):
     from torch.utils.data import DataLoader
 
+    from corpus_assets.loaders import transport
+
+    if not registered:  # as under a torch that has moved its registry of collate functions
+        monkeypatch.delitem(transport.default_collate_fn_map, transport.Row)
     dataset = open_dataset(built.output, "sft", position_ids=True)
     step = {"batch_size": 5, "rank": 1, "world_size": 2, "seed": 4}
     loader = DataLoader(dataset, batch_sampler=dataset.batch_sampler(start=3, stop=12, **step), num_workers=workers)
@@ -153,6 +158,7 @@ def test_a_dataloader_gives_the_batches_of_training_batch(built, workers):
         assert [batch[key].tolist() for key in ("input_ids", "labels", "position_ids")] == [
             t.tolist() for t in expected
         ]
+        assert batch["use_cache"] is False
 
 
 def test_a_workers_batch_is_a_plain_dict_and_takes_no_shared_memory(built):
