@@ -7,6 +7,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from corpus_assets.tokenizer.settings import OWN_SPECIAL_TOKENS
 from corpus_assets.tokenizer.training import bpe as training
+from corpus_assets.tokenizer.training import thinning
 from corpus_assets.tokenizer.training.sample import SEPARATOR
 from corpus_assets_tests.project import documents, shard_project
 
@@ -90,6 +91,44 @@ def test_files_share_the_sample_equally_and_small_ones_give_up_the_rest(project)
 def test_very_long_words_are_cut(project):
     train_on(project, ["".join(random.Random(0).choices("ACGT", k=300_000)), "a" + " " * 300_000 + "b"], vocab_size=400)
     assert max(map(len, model_of(project)["vocab"])) <= 256
+
+
+def phrases(count):
+    rng = random.Random(0)
+    characters = [chr(code) for code in range(0x4E00, 0x4E40)]
+    return ["\uff0c".join("".join(rng.choices(characters, k=12)) for _ in range(4)) for _ in range(count)]
+
+
+def write_sample(path, texts):
+    path.write_bytes(b"".join(text.encode() + SEPARATOR for text in texts))
+    return path
+
+
+def test_distinct_phrases_are_thinned_to_the_limit_however_the_sample_is_cut(tmp_path, monkeypatch):
+    monkeypatch.setattr(thinning, "MOST_PHRASE_BYTES", 100_000)
+    texts = phrases(4000)
+    whole = [write_sample(tmp_path / "whole", texts)]
+    parts = [write_sample(tmp_path / str(number), texts[number::3]) for number in range(3)]
+    trained = [training.train(training.Training(sample, 600, []))[0] for sample in (whole, parts)]
+    kept = [text.decode() for text in thinning.thinned(whole)[0].read_bytes().split(SEPARATOR)[:-1]]
+    assert set(kept) < set(texts)
+    assert 80_000 < sum(len(text.encode()) for text in kept) < 130_000
+    assert trained[0] == trained[1]
+    assert json.loads(trained[0])["model"]["merges"] == plain_bpe(kept, 600 + len(OWN_SPECIAL_TOKENS))["merges"]
+
+
+def test_thinning_cuts_a_long_text_between_characters(tmp_path):
+    text = "a" + "".join(phrases(2000))
+    kept = thinning.share_of(write_sample(tmp_path / "sample", [text]), 0.5).split(SEPARATOR)
+    assert all(passage.decode() in text for passage in kept)
+    assert 0.3 < sum(map(len, kept)) / len(text.encode()) < 0.7
+
+
+def test_text_with_spaces_is_not_thinned(tmp_path, monkeypatch):
+    monkeypatch.setattr(thinning, "MOST_PHRASE_BYTES", 100_000)
+    texts = [" ".join(text[start : start + 4] for start in range(0, len(text), 4)) for text in phrases(4000)]
+    sample = [write_sample(tmp_path / "sample", texts)]
+    assert thinning.thinned(sample) == sample
 
 
 def test_auto_tokenizer_loads_it(project):

@@ -17,6 +17,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from corpus_assets.tokenizer.engines.byte_level import byte_characters, trial_tokenizer
 from corpus_assets.tokenizer.engines.probe import DIFFERS, Probe, non_ascii
 from corpus_assets.tokenizer.training.sample import SEPARATOR
+from corpus_assets.tokenizer.training.thinning import thinned
 
 MIN_FREQUENCY = 2
 # gigatoken is four times faster on a large sample, but as much slower once it is down to rare pairs. The two are
@@ -37,10 +38,13 @@ def train(task: Training) -> tuple[bytes, str]:
     wanted = task.vocab_size - 256 - len(task.special_tokens)
     enough = FAST_BYTES_PER_ENTRY * task.vocab_size * max(1, task.vocab_size / FAST_ENTRIES)
     large = sum(path.stat().st_size for path in task.sample) >= enough
-    merges = fast_merges(task.sample, wanted) if large and wanted else None
+    # Thinning does not change the choice of trainer, as gigatoken needs half the memory of `tokenizers` for phrases.
+    with _silenced():
+        sample = thinned(task.sample)
+    merges = fast_merges(sample, wanted) if large and wanted else None
     trainer = "tokenizers" if merges is None else "gigatoken"
     if merges is None:
-        merges = reference_merges(task.sample, wanted)
+        merges = reference_merges(sample, wanted)
     return assemble(merges, task.special_tokens, task.vocab_size).to_str().encode(), trainer
 
 
@@ -117,7 +121,7 @@ def _all_cores() -> Iterator[None]:
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """gigatoken's trainer prints straight to descriptors 1 and 2."""
+    """gigatoken prints straight to descriptors 1 and 2."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
         with open(os.devnull, "wb") as nowhere:
