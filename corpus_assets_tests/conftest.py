@@ -3,6 +3,7 @@ from pkgutil import resolve_name
 import pytest
 from hypothesis import settings
 
+from corpus_assets.core.parallel.workers import Workers
 from corpus_assets.kinds import KINDS
 from corpus_assets.sources.formats import base, delimited
 from corpus_assets_tests.project import Project
@@ -38,3 +39,10 @@ def small_pieces(monkeypatch):
     for name, size in sizes.items():
         monkeypatch.setattr(base, f"{name}_BYTES", size)
     monkeypatch.setattr(delimited, "ARROW_WORTHY_BYTES", 1)
+
+
+@pytest.fixture(scope="session")
+def workers(tmp_path_factory):
+    """They run every task in this process."""
+    folder = tmp_path_factory.mktemp("workers")
+    return Workers(1, [folder], Project(folder))

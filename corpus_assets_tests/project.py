@@ -4,11 +4,13 @@ import json
 import random
 import subprocess
 import sys
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 import yaml
 
 from corpus_assets.core.engine import Engine
@@ -135,3 +137,14 @@ def shard_project(project, count=300, **shards):
         shards={"kind": "token_shards", "sources": ["web"], "tokenizer": "bpe", "context": 64, **shards},
     )
     return project
+
+
+@contextmanager
+def small_tables(rows):
+    """Makes a table of a few rows meet every partition, scratch file and join that one of billions does."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"PARTITION_ROWS": rows, "BUCKET_ROWS": rows, "FEW_ROWS": rows // 2}.items():
+            patch.setattr(f"corpus_assets.core.tables.table.{name}", value)
+        patch.setattr("corpus_assets.core.tables.scratch.IN_MEMORY_BYTES", 8 * rows)
+        patch.setattr("corpus_assets.curation.near_dedup.signatures.BAND_ROWS", 4 * rows)
+        yield

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from io import BytesIO
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -132,8 +132,13 @@ def positions_in(present: Array, wanted: Array) -> Array:
     return found
 
 
-def order_of(keys: Array) -> Array:
-    """A stable argsort, at the speed of the unstable one when, as with hashes, there are no ties."""
+def order_of(keys: Array, ties: Callable[[], Array] | None = None) -> Array:
+    """A stable argsort, or one in which `ties` gives the order of equal keys.
+
+    Hashes are hardly ever equal, and NumPy's unstable sort is several times faster, so that is tried first.
+    """
     order = np.argsort(keys)
-    parts = (keys[order[start : start + (1 << 18) + 1]] for start in range(0, len(keys), 1 << 18))
-    return np.argsort(keys, kind="stable") if any(np.any(part[1:] == part[:-1]) for part in parts) else order
+    ordered = keys[order]
+    if not np.any(ordered[1:] == ordered[:-1]):
+        return order
+    return np.lexsort([ties(), keys]) if ties else np.argsort(keys, kind="stable")

@@ -64,6 +64,8 @@ class Entry:
 
 
 class EntryWriter:
+    closed = False  # Arrow asks, when it writes to it as a file.
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._checksum = xxhash.xxh3_64()

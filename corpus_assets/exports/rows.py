@@ -3,107 +3,116 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners, to_arrow, to_numpy
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.core.tables import Partition, Shared, Table
 from corpus_assets.exports.settings import RowExport
 from corpus_assets.rows.batch import Reading, read_row_batches
 from corpus_assets.rows.columns import as_values, common_schema, concatenated, conformed
-from corpus_assets.sources.build import row_stats
-from corpus_assets.sources.format import SPLITS, RowFinder, Rows, origin_columns, read_files
+from corpus_assets.rows.holdout import drop_duplicates_and_leaks
+from corpus_assets.rows.units import UnitTask, units_of
+from corpus_assets.sources.format import SPLITS, SourceFile, origin_columns, read_files
 from corpus_assets.sources.ledger import DROPPED, DropLedger
-from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import RowSelection
-from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows
+from corpus_assets.sources.row_set import RowSet, input_rows, rows_behind
 
 FILE_BYTES = 128_000_000  # of text
 _SPLIT = " split"
 
 
-@dataclass(frozen=True)
-class _Spill:
-    part: RowSelection
-    reading: Reading
-    order: Array  # for each row to write, its place in the part
-    added: pa.Table  # its origin, its split and any reason
+class _Spill(NamedTuple):
     path: Path
+    schema: pa.Schema
+    bytes_by_split: list[float]
 
 
-def exported_rows(job: Job[RowExport]) -> tuple[Rows, pa.Table | None]:
-    """The rows on offer and, if they are those that the input dropped, their lines in its dropped.parquet."""
+def exported_rows(job: Job[RowExport]) -> RowSet:
+    """The rows on offer. If they are those that the input dropped, `position` is the line in its dropped.parquet."""
     source = job.input(job.settings.input)
     if not job.settings.dropped:
-        return input_rows(job, [source.name])[0], None
-    upstream = replace(job, input_hashes=source.manifest.inputs)
-    rows = input_rows(upstream, source.manifest.fingerprint.settings["sources"])[0]
-    with pq.ParquetFile(source.folder / DROPPED) as file:
-        lines = file.read().combine_chunks()
-    positions = RowFinder(rows).positions(lines.to_batches()[0]) if len(lines) else np.empty(0, np.int64)
+        return input_rows(job, [source.name])
+    lines = Table.of_parquet(job.workers, source.folder / DROPPED).select("source", "file", "row", "number")
+    found = rows_behind(job, source.name).find(lines).sorted("number", lines.max_rows + 1)
     # The input's own entries, so that a row which it dropped after redacting it is written as redacted.
-    return replace(rows, files=read_files(source.folder), table=rows.table[positions]), lines
+    return RowSet.of(read_files(source.folder), found)
 
 
 def build(job: Job[RowExport], folder: Path) -> Stats:
-    rows, lines = exported_rows(job)
-    ledger = DropLedger(rows)
-    if lines is None:
+    ledger = DropLedger(rows := exported_rows(job))
+    if not job.settings.dropped:
         drop_duplicates_and_leaks(job, ledger)
-    positions = np.flatnonzero(ledger.kept)
-    if (
-        len({rows.files[number].content.columns.conversation for number in np.unique(rows.table["file"][positions])})
-        > 1
-    ):
+    kept = ledger.kept
+    if len(kept.totals(rows.by_file(lambda file: file.content.columns.conversation))) > 1:
         raise CorpusError(
             f"{job.settings.input} holds documents and conversations, which one table cannot. Export each by itself."
         )
     with job.store.staging() as scratch:
-        spills = list(_spills(job, rows, positions, lines, scratch))
-        costs = [spill.part.bytes + spill.part.unit.opening_cost for spill in spills]
-        schema = common_schema(job.workers.map(_spill, spills, label="reading", costs=costs))
+        units = units_of(job, rows, kept, purpose=lambda file: str(file.redacted))
+        dropped = job.input(job.settings.input).folder / DROPPED if job.settings.dropped else None
+        spill = partial(_spill, kept.share(rows.files), dropped, scratch)
+        tasks = list(zip(units.tasks, units.group(kept).partitions, strict=True))
+        spills = job.workers.map(spill, tasks, label="reading", costs=[task.cost() for task in units.tasks])
         files = list(_files(folder, job.settings.format, spills))
-        tasks = [(path, split, [spill.path for spill in own]) for path, split, own in files]
-        costs = [sum(spill.part.bytes for spill in own) // (10 if split else 1) for _, split, own in files]
-        job.workers.map(partial(_write, schema), tasks, label="writing", costs=costs)
-    return ledger.write(folder) | row_stats(rows.table[positions]) | {"format": job.settings.format}
+        costs = [int(sum(spill.bytes_by_split[split] for spill in own)) for _, split, own in files]
+        write = partial(_write, common_schema(spill.schema for spill in spills))
+        job.workers.map(
+            write,
+            [(path, split, [each.path for each in own]) for path, split, own in files],
+            label="writing",
+            costs=costs,
+        )
+    counts = kept.totals(lambda frame: frame["split"])
+    return ledger.write(folder) | {
+        "splits": {name: counts[split] for split, name in enumerate(SPLITS)},
+        "text_bytes": sum(task.bytes for task in units.tasks),
+        "format": job.settings.format,
+    }
 
 
-def _spills(
-    job: Job[RowExport], rows: Rows, positions: Array, lines: pa.Table | None, scratch: Path
-) -> Iterator[_Spill]:
-    parts = parts_of(job, rows, positions, purpose=lambda file: str(file.redacted))
-    for number, (part, slots, inverse) in enumerate(parts):
-        own = rows.table[positions[slots]]
-        added = origin_columns(rows.files, own["file"], own["row"]) | {_SPLIT: to_arrow(own["split"])}
-        if lines is not None:
-            reasons = lines.drop_columns(["source", "file", "row"]).take(to_arrow(positions[slots]))
-            added |= dict(zip(reasons.column_names, reasons.columns, strict=True))
-        reading = Reading(columns=True, consumed=False, redacted=rows.files[own["file"][0]].redacted)
-        yield _Spill(part, reading, inverse, pa.table(added), scratch / str(number))
+def _reasons(dropped: Path, lines: Array) -> dict[str, pa.ChunkedArray]:
+    """What dropped.parquet says on these lines, which ascend, beside their origin."""
+    with pq.ParquetFile(dropped) as file:
+        names = [name for name in file.schema_arrow.names if name not in ("source", "file", "row")]
+        firsts = offsets_of([file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)])
+        table = pa.concat_tables(
+            file.read_row_group(group, names).take(to_arrow(lines[own] - firsts[group]))
+            for group, own in groups(owners(firsts, lines))
+        )
+    return dict(zip(names, table.columns, strict=True))
 
 
-def _spill(spill: _Spill) -> pa.Schema:
-    table = concatenated([batch.table() for _, batch in read_row_batches(spill.part, spill.reading)])
-    if not np.array_equal(spill.order, np.arange(len(table))):
-        table = table.take(to_arrow(spill.order))
-    names, taken = [], {*spill.added.column_names}
+def _spill(
+    files: Shared[list[SourceFile]], dropped: Path | None, scratch: Path, work: tuple[UnitTask, Partition]
+) -> _Spill:
+    task, rows = work[0], work[1].read()
+    selection, order = task.selection(rows)
+    reading = Reading(columns=True, consumed=False, redacted=task.file.redacted)
+    table = concatenated([batch.table() for _, batch in read_row_batches(selection, reading)])
+    if not np.array_equal(order, np.arange(len(table))):
+        table = table.take(to_arrow(order))
+    numbers, own_numbers = np.unique(rows["file"], return_inverse=True)
+    added = origin_columns([files.value[number] for number in numbers], own_numbers, rows["row"])
+    added |= {_SPLIT: to_arrow(rows["split"])} | (_reasons(dropped, rows["position"]) if dropped else {})
+    names, taken = [], set(added)
     for name in table.column_names:
         while name in taken:
             name = f"original_{name}"
         names.append(name)
         taken.add(name)
-    table = pa.table([*table.columns, *spill.added.columns], [*names, *spill.added.column_names])
-    with pa.ipc.new_stream(str(spill.path), table.schema) as stream:
+    table, path = pa.table([*table.columns, *added.values()], [*names, *added]), scratch / task.unit.key
+    with pa.ipc.new_stream(str(path), table.schema) as stream:
         stream.write_table(table)
-    return table.drop_columns(_SPLIT).schema
+    shares = np.bincount(rows["split"], minlength=len(SPLITS)) / len(rows)
+    return _Spill(path, table.drop_columns(_SPLIT).schema, (shares * task.bytes).tolist())
 
 
 def _files(folder: Path, ending: str, spills: list[_Spill]) -> Iterator[tuple[Path, int, list[_Spill]]]:
@@ -111,12 +120,12 @@ def _files(folder: Path, ending: str, spills: list[_Spill]) -> Iterator[tuple[Pa
         batches: list[list[_Spill]] = []
         size = float(FILE_BYTES)
         for spill in spills:
-            if share := np.mean(to_numpy(spill.added[_SPLIT]) == split):
+            if spill.bytes_by_split[split]:
                 if size >= FILE_BYTES:
                     batches.append([])
                     size = 0
                 batches[-1].append(spill)
-                size += float(share) * spill.part.bytes
+                size += spill.bytes_by_split[split]
         yield from ((folder / f"{name}-{number:05}.{ending}", split, own) for number, own in enumerate(batches))
 
 

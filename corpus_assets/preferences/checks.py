@@ -8,51 +8,40 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, scrambled, strings, to_numpy
+from corpus_assets.core.arrays import strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.tables import Frame
 from corpus_assets.preferences.format import map_examples
 from corpus_assets.preferences.settings import PreferencePack
-from corpus_assets.rollouts.selection import reread_rollouts, rewards_of
+from corpus_assets.rollouts.selection import reread_rollouts, rewards_of, rollout_rows
+from corpus_assets.rows.sampling import read_texts, spot_sample
 from corpus_assets.sft.checks import template_keeps_content
 from corpus_assets.sft.encoding import tools_of
-from corpus_assets.sft.inputs import from_rollouts, offered_rows, tokenizer_of
-from corpus_assets.sft.sample_checks import transformers_ids
+from corpus_assets.sft.inputs import conversations_and_rollouts, packed_rows, tokenizer_of
+from corpus_assets.sft.sample_checks import sampled_rollouts, transformers_ids
 from corpus_assets.shards.format import documents_path, read_spans
 from corpus_assets.shards.index_checks import (
     held_out_splits_have_rows,
-    indexed_positions,
     no_bytes_lost,
     require_barred,
     require_disjoint,
     require_few_unknown,
     rows_balance,
 )
-from corpus_assets.sources.format import SPLITS, Rows
+from corpus_assets.sources.format import SPLITS
 from corpus_assets.sources.ledger import DROPPED
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import spot_sample
+from corpus_assets.sources.row_set import RowSet, open_rows
 from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 ROLLOUT_SAMPLES = 32
 
 
-def _packed(job: Job[PreferencePack], asset: Asset) -> tuple[Rows, list[Array]]:
-    """The sources' rows, and for each split the position of each example. Four checks share them."""
-    if _packed not in job.memo:
-        rows = offered_rows(job, -np.inf)[0].rows
-        job.memo[_packed] = rows, indexed_positions(rows, asset)
-    return job.memo[_packed]
-
-
-def _stored(asset: Asset, by_split: list[Array], positions: Array) -> list[dict[str, Any]]:
-    found = {}
-    for split, indexed in zip(SPLITS, by_split, strict=True):
-        table = map_examples(asset.folder, split)
-        for number in np.flatnonzero(np.isin(indexed, positions)).tolist():
-            [found[indexed[number]]] = table.slice(number, 1).to_pylist() or [{}]
-    return [found[position] for position in positions]
+def _stored(asset: Asset, documents: Frame) -> list[dict[str, Any]]:
+    tables = [map_examples(asset.folder, split) for split in SPLITS]
+    places = zip(documents["listed_in"].tolist(), documents["number"].tolist(), strict=True)
+    return [(tables[split].slice(number, 1).to_pylist() or [{}])[0] for split, number in places]
 
 
 @check()
@@ -80,22 +69,21 @@ def examples_are_whole(job: Job[PreferencePack], asset: Asset) -> str:
 @check()
 def samples_match_transformers(job: Job[PreferencePack], asset: Asset) -> str:
     """In sampled rows, prompt and answer together are transformers' ids, and part where its generation prompt ends."""
-    chat, (rows, by_split) = tools_of(tokenizer_of(job), fast=False).chat, _packed(job, asset)
-    indexed = np.concatenate(by_split)
-    positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed, count=48)
-    found = [msgspec.json.decode(text) for text in read_texts(job, rows, positions, with_preference=True)]
+    chat, indexed = tools_of(tokenizer_of(job), fast=False).chat, packed_rows(job, asset)
+    rows, sample = indexed.rows, spot_sample(indexed.rows, conversations_and_rollouts(*indexed)[0], job.seed, count=48)
+    found = [msgspec.json.decode(text) for text in read_texts(job, rows, sample, with_preference=True)]
     calls = []
-    for position, row in zip(positions, found, strict=True):
+    for file, row in zip(sample["file"], found, strict=True):
         sides = [row["messages"], row.get("rejected") or row["messages"]]
         asked = max(number for number, turn in enumerate(sides[0]) if turn["role"] != "assistant") + 1
         while "rejected" in row and asked < min(map(len, sides)) - 1 and sides[0][asked] == sides[1][asked]:
             asked += 1
         tools = {"tools": row["tools"]} if "tools" in row else {}
         texts = strings([msgspec.json.encode({"messages": turns} | tools) for turns in (sides[0][:asked], *sides)])
-        allow = rows.files[rows.table["file"][position]].allow_special_tokens
+        allow = rows.files[file].allow_special_tokens
         calls += [(*each, not number) for number, each in enumerate(chat.conversations(texts, allow))]
     ids = transformers_ids(job, chat, calls)
-    for number, (row, stored) in enumerate(zip(found, _stored(asset, by_split, positions), strict=True)):
+    for number, (row, stored) in enumerate(zip(found, _stored(asset, sample), strict=True)):
         prompt, first, second = ids[3 * number : 3 * number + 3]
         start = len(list(takewhile(lambda three: len(set(three)) == 1, zip(prompt, first, second, strict=False))))
         if "label" in stored:
@@ -103,47 +91,48 @@ def samples_match_transformers(job: Job[PreferencePack], asset: Asset) -> str:
         else:
             answers = {"chosen_ids": first[start:], "rejected_ids": second[start:]}
         if stored != {"prompt_ids": prompt[:start]} | answers:
-            raise CheckFailed(f"The example of {rows.place(positions[number])} is not what transformers encodes.")
-    return f"{len(positions):,} examples are byte-equal."
+            raise CheckFailed(f"The example of {rows.place(sample, number)} is not what transformers encodes.")
+    return f"{len(sample):,} examples are byte-equal."
 
 
 @check()
 def rollouts_match_dump(job: Job[PreferencePack], asset: Asset) -> str:
     """Sampled pairs of rollouts have their dump's tokens, and the chosen one has the higher reward."""
-    rows, by_split = _packed(job, asset)
-    best = np.concatenate(by_split)
-    if not len(best := best[from_rollouts(rows, best)]):
+    rows, _ = indexed = packed_rows(job, asset)
+    if not (best := sampled_rollouts(job, indexed, ROLLOUT_SAMPLES, files=1)):
         return "The pack has no rollouts."
-    best = best[np.argsort(scrambled(best, job.seed))]
-    files = rows.table["file"]
-    best = best[files[best] == files[best[0]]][:ROLLOUT_SAMPLES]  # each file costs a whole load
-    file = rows.files[files[best[0]]]
+    file = rows.files[best["file"][0]]
     wanted = [("reason", "=", "rejected_side"), ("source", "=", file.source), ("file", "=", file.name)]
     lines = pq.read_table(asset.folder / DROPPED, filters=wanted).to_pylist()
-    distances = {line["matched_row"]: line["row"] - line["matched_row"] for line in lines}
-    worst = best + np.array([distances.get(row, 0) for row in rows.table["row"][best].tolist()])
-    first = np.flatnonzero(np.array([each.source == file.source for each in rows.files])[files])[0]
-    rewards, sequences = rewards_of(job.input(file.source)), reread_rollouts(job, rows, np.append(best, worst))
-    for number, stored in enumerate(_stored(asset, by_split, best)):
-        gap = rewards[best[number] - first] - rewards[worst[number] - first]
+    rejected = {line["matched_row"]: line["row"] for line in lines}
+    worst = best | {"row": np.array([rejected.get(row, row) for row in best["row"].tolist()])}
+    first = sum(each.rows for each in rows.files[: best["file"][0]] if each.source == file.source)
+    rewards, sequences = rewards_of(job.input(file.source)), reread_rollouts(job, rows, Frame.concat([best, worst]))
+    for number, stored in enumerate(_stored(asset, best)):
+        gap = rewards[first + best["row"][number]] - rewards[first + worst["row"][number]]
         if not gap > max(0, (job.settings.min_reward_gap or 0) - 1e-5):
-            raise CheckFailed(f"{rows.place(best[number])} is chosen, with a reward only {gap:g} above the other's.")
+            raise CheckFailed(f"{rows.place(best, number)} is chosen, with a reward only {gap:g} above the other's.")
         for name, (ids, _) in zip(("chosen_ids", "rejected_ids"), sequences[number :: len(best)], strict=True):
             if stored.get("prompt_ids", []) + stored.get(name, []) != ids.tolist():
-                raise CheckFailed(f"The pair of {rows.place(best[number])} has other tokens than the dump.")
+                raise CheckFailed(f"The pair of {rows.place(best, number)} has other tokens than the dump.")
     return f"{len(best):,} pairs are byte-equal."
 
 
 @check()
 def splits_are_disjoint(job: Job[PreferencePack], asset: Asset) -> str:
     """No prompt is in two splits, and none that one of its sources holds out is trained on."""
-    return require_disjoint(*_packed(job, asset))
+    return require_disjoint(packed_rows(job, asset))
 
 
 @check()
 def holdouts_are_barred(job: Job[PreferencePack], asset: Asset) -> str:
     """No training prompt is held out by the recipe, or by a source of one of its SFT packs."""
-    return require_barred(job, lambda: _packed(job, asset))
+    return require_barred(job, lambda: packed_rows(job, asset), _rows_of)
+
+
+def _rows_of(job: Job[PreferencePack], holdout: Asset) -> RowSet:
+    is_rollouts = holdout.manifest.kind == "rollout_tables"
+    return rollout_rows(job, holdout)[0] if is_rollouts else open_rows(job.workers, holdout.folder)
 
 
 @check()

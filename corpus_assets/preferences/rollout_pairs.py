@@ -8,56 +8,64 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array, groups, offsets_of
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame, Table
 from corpus_assets.preferences.encoding import record_of
 from corpus_assets.preferences.settings import PreferencePack
 from corpus_assets.rollouts.format import read_numbers
 from corpus_assets.rollouts.selection import read_rollouts, rewards_of
-from corpus_assets.sft.inputs import tokenizer_of
+from corpus_assets.rows.holdout import matched_with
+from corpus_assets.rows.results import ItemFile, ItemFiles
+from corpus_assets.sft.inputs import conversations_and_rollouts, tokenizer_of
 from corpus_assets.sft.tokens import ITEM, ids_and_mask, to_items
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.tokenizer.records import RECORD, Records
+from corpus_assets.sources.row_set import ORIGIN, RowSet
+from corpus_assets.tokenizer.records import Records
 
 PAIRS_AT_ONCE = 256
 # Rewards that were kept in float32 differ by a little less than they seem to: 0.7 - 0.2 is under 0.5.
 ROUNDING = 1e-6
 
 
-def choose_pairs(job: Job[PreferencePack], ledger: DropLedger, inputs: Array) -> Array:
-    """Drops every sample but the best of each pair. Returns, for each row, the position of its worst, or -1."""
-    table, worst_of = ledger.rows.table, np.full(len(ledger.rows), -1)
-    for number, name in enumerate(job.settings.sources):
-        if (asset := job.input(name)).manifest.kind != "rollout_tables":
-            continue
-        positions = np.flatnonzero(inputs == number)
+def choose_pairs(job: Job[PreferencePack], ledger: DropLedger) -> dict[int, int]:
+    """Drops every sample but the best of each pair. Returns the position of each best one with that of its worst."""
+    worst_of: dict[int, int] = {}
+    rollouts = conversations_and_rollouts(ledger.rows, ledger.rows.table)[1].select(*ORIGIN, "input").read()
+    for number, members in groups(rollouts["input"]):
+        samples, asset = rollouts[members], job.input(job.settings.sources[number])
         rewards, group = rewards_of(asset), read_numbers(asset.folder, "samples", "group_index")["group_index"]
-        ledger.drop(positions[np.isnan(group)], "no_group")
-        usable = np.flatnonzero(ledger.kept[positions])
-        steps_and_groups = np.column_stack([table["file"][positions[usable]], group[usable]])
-        best, worst = [], []
-        for _, members in groups(np.unique(steps_and_groups, axis=0, return_inverse=True)[1].ravel()):
-            own = rewards[usable[members]]
-            if own.max() > own.min() and own.max() - own.min() >= (job.settings.min_reward_gap or 0) - ROUNDING:
-                best.append(usable[members[own.argmax()]])
-                worst.append(usable[members[own.argmin()]])
-        worst_of[positions[best]] = positions[worst]
-        ledger.drop(positions[worst], "rejected_side", table[positions[best]])
-        ledger.drop(positions[worst_of[positions] < 0], "not_paired")
+        ledger.drop(Table.of(job.workers, samples[np.isnan(group)]), "no_group")
+        usable = np.flatnonzero(ledger.is_kept()(samples))
+        steps_and_groups = np.column_stack([samples["file"][usable], group[usable]])
+        pairs = []
+        for _, own in groups(np.unique(steps_and_groups, axis=0, return_inverse=True)[1].ravel()):
+            gap = np.ptp(rewards[usable[own]])
+            if gap > 0 and gap >= (job.settings.min_reward_gap or 0) - ROUNDING:
+                pairs.append(usable[own[[rewards[usable[own]].argmax(), rewards[usable[own]].argmin()]]])
+        best, worst = (samples[side] for side in np.array(pairs, np.int64).reshape(-1, 2).T)
+        worst_of.update(zip(best["position"].tolist(), worst["position"].tolist(), strict=True))
+        ledger.drop(Table.of(job.workers, matched_with(worst, best)), "rejected_side")
+        ledger.drop(Table.of(job.workers, samples[~np.isin(samples["position"], best["position"])]), "not_paired")
     return worst_of
 
 
-def pair_records(job: Job[PreferencePack], ledger: DropLedger, best: Array, worst: Array, path: Path) -> Records:
+def pair_records(job: Job[PreferencePack], rows: RowSet, best: Frame, worst: Frame, path: Path) -> Records:
     """A record for each of `best`, written to a scratch file. The ids are the run's own."""
-    samples = read_rollouts(job, ledger.rows, np.column_stack([best, worst]).ravel(), tokenizer_of(job), to_items, ITEM)
-    records = Records([str(path)], np.zeros(len(best), RECORD))
+    in_turn = Frame.concat([best, worst])[np.arange(2 * len(best)).reshape(2, -1).T.ravel()]
+    samples, files = read_rollouts(job, rows, in_turn, tokenizer_of(job), to_items, ITEM)
+    lengths = []
     with open(path, "wb") as file:
-        for first in range(0, len(best), PAIRS_AT_ONCE):
-            some = samples.take(slice(2 * first, 2 * (first + PAIRS_AT_ONCE)))
-            items, offsets = some.read(ITEM)
+        for first in range(0, len(samples), 2 * PAIRS_AT_ONCE):
+            items, offsets = files.read(samples[first : first + 2 * PAIRS_AT_ONCE])
             sequences = np.split(items, offsets[1:-1])
-            for slot, (chosen, rejected) in enumerate(zip(sequences[::2], sequences[1::2], strict=True), first):
-                records.table["length"][slot] = file.write(_record(chosen, rejected).data) // ITEM.itemsize
-    records.table["start"] = offsets_of(records.table["length"])[:-1]
-    return records
+            for chosen, rejected in zip(sequences[::2], sequences[1::2], strict=True):
+                lengths.append(file.write(_record(chosen, rejected).data) // ITEM.itemsize)
+    spans = {
+        "chunk": np.zeros(len(best), np.int32),
+        "start": offsets_of(lengths)[:-1],
+        "length": np.array(lengths, np.uint32),
+    }
+    table = Table.of(job.workers, samples[::2] | spans)
+    return Records(table, table.share(ItemFiles([ItemFile(str(path))], ITEM)))
 
 
 def _record(chosen: Array, rejected: Array) -> Array:

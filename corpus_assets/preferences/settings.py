@@ -39,7 +39,7 @@ class PreferencePack(Settings):
     def further_holdouts(self, entries: Mapping[str, Settings]) -> list[str]:
         """Preference training follows SFT, and must not train on the prompts by which that was evaluated."""
         names = (name for entry in entries.values() if isinstance(entry, SftPack) for name in entry.sources)
-        return [name for name in names if name in entries and entries[name].produces == "rows"]
+        return [name for name in names if name in entries and name not in self.sources]
 
     def conflicts(self, kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         rollouts = [name for name in self.sources if kinds.get(name) == "rollout_tables"]

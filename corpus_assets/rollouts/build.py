@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.cache import Cache, cache_key
@@ -23,8 +22,7 @@ from corpus_assets.rollouts.settings import RolloutTables
 from corpus_assets.rollouts.tables import group_rows, step_row, summary_rows
 from corpus_assets.rollouts.tokens import show
 from corpus_assets.sources.files.handles import Handle, handles_for
-from corpus_assets.sources.format import ROW, Rows
-from corpus_assets.sources.ledger import DropLedger
+from corpus_assets.sources.ledger import write_nothing_dropped
 
 VERSION = 1
 TOKENIZER_FILES = ("tokenizer/tokenizer.json", "tokenizer/tokenizer_config.json")
@@ -82,7 +80,7 @@ def build(job: Job[RolloutTables], folder: Path) -> Stats:
     ]
     tokenizer = {spelled[name]: job.external_inputs[name] for name in TOKENIZER_FILES if name in job.external_inputs}
     write_dump(folder, Dump(files, tokenizer, job.settings.validation, job.settings.test))
-    DropLedger(Rows([], np.empty(0, ROW), np.empty(0, ROW), {})).write(folder)  # no sample is ever dropped
+    write_nothing_dropped(folder)
     rows, eval_steps = sum(file.samples for file in files), sum(task.files.step.evaluation for task in tasks)
     return {
         "rows_read": rows,

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 
 from corpus_assets.core.arrays import Array, groups, offsets_of, scrambled, to_numpy
@@ -16,15 +17,17 @@ from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame, Table
 from corpus_assets.rollouts.format import read_dump, read_numbers, read_table
 from corpus_assets.rollouts.loading import load_samples
 from corpus_assets.rollouts.samples import Sample, ids_of, whole_mask
 from corpus_assets.rollouts.vocabulary import Decoder, require_same_tokenizer
+from corpus_assets.rows.results import ItemFile, ItemFiles
 from corpus_assets.sources.files.handles import Handle, handles_for
-from corpus_assets.sources.format import ROW, TRAIN, VALIDATION, Columns, Content, Rows, SourceFile
+from corpus_assets.sources.format import ROW, TRAIN, VALIDATION, Columns, Content, SourceFile
+from corpus_assets.sources.row_set import RowSet
 from corpus_assets.sources.splits import assign_splits
 from corpus_assets.tokenizer.format import TOKENIZER_JSON, TokenizerInfo
-from corpus_assets.tokenizer.records import RECORD, Records
 
 Pack = Callable[[Array, Array], Array]  # a sample's ids (uint32) and mask (bool) to an item for each token
 VERSION = 1
@@ -42,23 +45,23 @@ def rewards_of(tables: Asset) -> Array:
     return np.where(np.isnan(samples["raw_reward"]), samples["reward"], samples["raw_reward"])
 
 
-def rollout_rows(
-    job: Job[Any], name: str, tokenizer: TokenizerInfo, min_reward: float
-) -> tuple[Rows, dict[str, Array]]:
-    """Every sample of the named rollout tables, and by reason the positions of those not to train on.
+def require_run_tokenizer(job: Job[Any], tables: Asset, tokenizer: TokenizerInfo) -> None:
+    for saved in handles_for(job, read_dump(tables.folder).tokenizer).values():
+        if Path(saved.name).name == TOKENIZER_JSON:
+            require_same_tokenizer(tokenizer, Path(saved.path), saved.name)
+
+
+def rollout_rows(job: Job[Any], asset: Asset, min_reward: float = -np.inf) -> tuple[RowSet, dict[str, Array]]:
+    """Every sample of the rollout tables, and by reason the positions of those not to train on.
 
     Such a sample has a text hash of its own, so it displaces no other. If it is held out, as every sample of an eval
     step is, it still bars its prompt from training.
     """
-    asset = job.input(name)
-    dump = read_dump(asset.folder)
-    for saved in handles_for(job, dump.tokenizer).values():
-        if Path(saved.name).name == TOKENIZER_JSON:
-            require_same_tokenizer(tokenizer, Path(saved.path), saved.name)
+    name, dump = asset.name, read_dump(asset.folder)
     samples = read_numbers(asset.folder, "samples", "evaluation", "total_length")
     evidence = read_table(asset.folder, "evidence", "unfit", "text_hash", "text_hash_low", "key_hash", "key_bucket")
     counts = [file.samples for file in dump.files]
-    table = np.zeros(sum(counts), ROW)
+    table = np.zeros(sum(counts), list(ROW.items()))
     table["file"] = np.repeat(np.arange(len(counts)), counts)
     table["row"] = np.arange(len(table)) - offsets_of(counts)[table["file"]]
     table["bytes"], table["key_hash"] = 4 * samples["total_length"], to_numpy(evidence["key_hash"])
@@ -84,7 +87,7 @@ def rollout_rows(
         SourceFile(name, file.name, file.bytes, Content(file.sha256, FORMAT, None, "", columns), [(0, n, n)], True, 0)
         for file, n in zip(dump.files, counts, strict=True)
     ]
-    return Rows(files, table, table[:0], {}), dropped
+    return RowSet.of(files, Table.of(job.workers, Frame({name: table[name].copy() for name in ROW}))), dropped
 
 
 @dataclass(frozen=True)
@@ -96,13 +99,13 @@ class _Task:
 
 
 def read_rollouts(
-    job: Job[Any], rows: Rows, positions: Array, tokenizer: TokenizerInfo, pack: Pack, dtype: np.dtype[Any]
-) -> Records:
-    """A record for each position: `pack` of the sample's whole sequence and its loss mask.
+    job: Job[Any], rows: RowSet, samples: Frame, tokenizer: TokenizerInfo, pack: Pack, dtype: np.dtype[Any]
+) -> tuple[Frame, ItemFiles]:
+    """The samples with their records, each of which is `pack` of the whole sequence and its loss mask.
 
     Refuses a tokenizer that lacks an id or, where the dump has none of its own, does not decode a response.
     """
-    by_file = _by_file(job, rows, positions)
+    by_file = _by_file(job, rows, samples)
     dumps = {source: read_dump(job.input(source).folder) for source in {file.source for file, *_ in by_file}}
     tasks = []
     for file, handle, wanted, _ in by_file:
@@ -116,27 +119,27 @@ def read_rollouts(
     ]
     copy = partial(_copy_samples, cache, tokenizer, pack, dtype)
     found = job.workers.map(copy, tasks, label="reading rollouts", costs=costs)
-    records = Records([str(cache.path(task.key)) for task in tasks], np.zeros(len(positions), RECORD))
-    for chunk, ((*_, slots), (lengths, checksum)) in enumerate(zip(by_file, found, strict=True)):
-        records.checksums[chunk] = checksum
-        records.table["chunk"][slots] = chunk
-        records.table["start"][slots], records.table["length"][slots] = offsets_of(lengths)[:-1], lengths
-    return records
+    chunks, starts, sizes = (np.zeros(len(samples), kind) for kind in (np.int32, np.int64, np.uint32))
+    for chunk, ((*_, slots), (lengths, _)) in enumerate(zip(by_file, found, strict=True)):
+        chunks[slots], starts[slots], sizes[slots] = chunk, offsets_of(lengths)[:-1], lengths
+    files = [ItemFile(str(cache.path(task.key)), checksum) for task, (_, checksum) in zip(tasks, found, strict=True)]
+    unflagged = {"flags": np.zeros(len(samples), np.uint16), "message": pa.nulls(len(samples), pa.string())}
+    return samples | unflagged | {"chunk": chunks, "start": starts, "length": sizes}, ItemFiles(files, dtype)
 
 
-def reread_rollouts(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[Array, Array]]:
+def reread_rollouts(job: Job[Any], rows: RowSet, samples: Frame) -> list[tuple[Array, Array]]:
     """The ids and loss mask of a few samples, straight from the dump."""
     found: dict[int, tuple[Array, Array]] = {}
-    for _, handle, wanted, slots in _by_file(job, rows, positions):
+    for _, handle, wanted, slots in _by_file(job, rows, samples):
         found |= {slot: (ids, mask) for slot, (_, ids, mask) in zip(slots, _sequences(handle, wanted), strict=True)}
-    return [found[slot] for slot in range(len(positions))]
+    return [found[slot] for slot in range(len(samples))]
 
 
-def _by_file(job: Job[Any], rows: Rows, positions: Array) -> list[tuple[SourceFile, Handle, Array, Array]]:
-    """Each file with its verified handle, the rows wanted of it, and where those stand in `positions`."""
-    files = [(rows.files[number], slots) for number, slots in groups(rows.table["file"][positions])]
+def _by_file(job: Job[Any], rows: RowSet, samples: Frame) -> list[tuple[SourceFile, Handle, Array, Array]]:
+    """Each file with its verified handle, the rows wanted of it, and where those stand among the samples."""
+    files = [(rows.files[number], slots) for number, slots in groups(samples["file"])]
     handles = handles_for(job, {file.name: file.content.sha256 for file, _ in files})
-    return [(file, handles[file.name], rows.table["row"][positions[slots]], slots) for file, slots in files]
+    return [(file, handles[file.name], samples["row"][slots], slots) for file, slots in files]
 
 
 def _sequences(handle: Handle, rows: Array) -> Iterator[tuple[Sample, Array, Array]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -37,6 +38,8 @@ class RowBatch:
     texts: pa.LargeStringArray  # a conversation's is its JSON
     is_conversation: bool
     columns: dict[str, Column] = field(default_factory=dict)  # the other columns that were asked for
+    allows_special_tokens: bool = False  # their source's setting; a function that uses it has it in its version
+    work: Counter[str] = field(default_factory=Counter)  # for the function to count in, and shown with the build
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -96,12 +99,12 @@ class Reading:
     redacted: bool = False
 
 
-def read_row_batches(part: RowSelection, reading: Reading) -> Iterator[tuple[Array, RowBatch]]:
-    """A part's indices and rows, a batch at a time."""
-    wanted = replace(wanted_for_text(part.unit.columns), every=bool(reading.columns))
-    for indices, positions, read in read_selected(part, wanted):
+def read_row_batches(selection: RowSelection, reading: Reading) -> Iterator[tuple[Array, RowBatch]]:
+    """A selection's indices and rows, a batch at a time."""
+    wanted = replace(wanted_for_text(selection.unit.columns), every=bool(reading.columns))
+    for indices, positions, read in read_selected(selection, wanted):
         columns = _other_columns(read, positions, reading) if reading.columns else {}
-        batch = RowBatch(read.texts, part.unit.columns.conversation, columns)
+        batch = RowBatch(read.texts, selection.unit.columns.conversation, columns)
         yield indices, batch.with_redacted_columns() if reading.redacted else batch
 
 

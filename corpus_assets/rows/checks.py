@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import Array, scrambled
+from corpus_assets.core.arrays import Array, scrambled, to_arrow, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.rows.sampling import read_texts, spot_sample
 from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import TRAIN, Rows, count_rows, read_rows
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import input_rows, spot_sample
+from corpus_assets.sources.format import count_rows
+from corpus_assets.sources.row_set import RowSet, input_rows, is_held_out, open_rows
 
 LEAST_SHARE = 0.1
 
@@ -29,31 +32,48 @@ def rows_balance(job: Job[Any], asset: Asset) -> str:
 @check()
 def held_out_rows_stay_barred(job: Job[Any], asset: Asset) -> str:
     """Every row that a source holds out is still held out or is withheld, so that later assets never train on it."""
-    before = _held_out(input_rows(job, job.settings.sources)[0])
-    after = _held_out(read_rows(asset.folder))
-    if not np.array_equal(before, after):
-        raise CheckFailed(f"The sources bar {len(before):,} rows from training; this asset bars {len(after):,} others.")
-    return f"{len(after):,} held-out rows, with their texts and split keys unchanged."
+    before = _held_out(input_rows(job, job.settings.sources))
+    after = _held_out(open_rows(job.workers, asset.folder))
+    if before != after:
+        raise CheckFailed(f"The sources bar {before.rows:,} rows from training; this asset bars {after.rows:,} others.")
+    return f"{after.rows:,} held-out rows, with their texts and split keys unchanged."
 
 
-def _held_out(rows: Rows) -> Array:
-    table = np.concatenate([rows.table[rows.table["split"] != TRAIN], rows.withheld])
-    return np.sort(scrambled(table["text_hash"], 0) + scrambled(table["key_hash"] + table["split"], 1))
+class _HeldOut(NamedTuple):
+    rows: int
+    checksum: int  # a sum of hashes, which does not depend on the rows' order
 
 
-def rows_by_source(rows: Rows, mask: Array | None = None) -> dict[str, int]:
-    """For each original source."""
-    counts = dict.fromkeys((file.source for file in rows.files), 0)
-    per_file = np.bincount(rows.table["file"], mask, len(rows.files))
-    for file, count in zip(rows.files, per_file.tolist(), strict=True):
-        counts[file.source] += int(count)
-    return counts
+def _held_out(rows: RowSet) -> _HeldOut:
+    def summary(frame: Frame) -> tuple[int, int]:
+        hashes = scrambled(scrambled(frame["text_hash"], 0) + scrambled(frame["key_hash"] + frame["split"], 1), 2)
+        return len(frame), int(hashes.sum())
+
+    found = list(rows.held_out.results(summary))
+    return _HeldOut(sum(count for count, _ in found), sum(checksum for _, checksum in found) % 2**64)
+
+
+def having(table: Table, other: Table, name: str, *, invert: bool = False, limit: float = 2**64) -> Table:
+    """The rows whose value of this column is, or is not, among the other table's."""
+    return table.join(other.select(name).stored(), name, partial(_among, name, invert), limit)
+
+
+def _among(name: str, invert: bool, ours: Frame, theirs: Frame) -> Frame:
+    is_among = first_equal(ours[name], theirs[name]) >= 0
+    return ours[~is_among if invert else is_among]
+
+
+def first_equal(values: Array, others: Array) -> Array:
+    """For each value the number of an equal one among the others, or -1. Checks use Arrow for it; builders do not."""
+    found = pc.index_in(to_arrow(values), to_arrow(others.astype(values.dtype, copy=False)))
+    return to_numpy(found.fill_null(to_arrow(np.array([-1], np.int32))[0]))
 
 
 @check(blocking=False)
 def sources_keep_rows(job: Job[Any], asset: Asset) -> str:
     """At least a tenth of each original source's rows are kept."""
-    before, after = rows_by_source(input_rows(job, job.settings.sources)[0]), rows_by_source(read_rows(asset.folder))
+    both = input_rows(job, job.settings.sources), open_rows(job.workers, asset.folder)
+    before, after = (rows.count_by_source(rows.table) for rows in both)
     if few := [name for name in before if after[name] < LEAST_SHARE * before[name]]:
         counts = format_list([f"{after[name]:,} of {before[name]:,} rows of {name}" for name in few])
         raise CheckFailed(f"Only {counts} are kept. dropped.parquet has the reasons.")
@@ -63,41 +83,39 @@ def sources_keep_rows(job: Job[Any], asset: Asset) -> str:
 @check()
 def rows_keep_their_place(job: Job[Any], asset: Asset) -> str:
     """Every kept or withheld row has the file, the row number, the split and the split key that it came with."""
-    before, after = input_rows(job, job.settings.sources)[0], read_rows(asset.folder)
-    offered, kept = (np.concatenate([each.table, each.withheld]) for each in (before, after))
-    if not np.isin(_places(kept), _places(offered)).all():
+    both = input_rows(job, job.settings.sources), open_rows(job.workers, asset.folder)
+    offered, kept = (rows.with_withheld.assign(place=_places).select("place") for rows in both)
+    if having(kept, offered, "place", invert=True).count():
         raise CheckFailed("Some rows have another origin, split or split key than they had.")
-    held_out = [np.count_nonzero(each["split"] != TRAIN) for each in (offered, kept)]
-    if held_out[0] != held_out[1]:
-        raise CheckFailed(f"The sources bar {held_out[0]:,} rows from training, and this asset {held_out[1]:,}.")
-    return f"{len(kept):,} rows, of which {held_out[1]:,} are held out."
+    before, after = (rows.with_withheld.total(is_held_out) for rows in both)
+    if before != after:
+        raise CheckFailed(f"The sources bar {before:,} rows from training, and this asset {after:,}.")
+    return f"{kept.max_rows:,} rows, of which {after:,} are held out."
 
 
-def _places(table: Array) -> Array:
-    return scrambled(scrambled(table["row"], 0) + table["file"].astype(np.uint64), 1) + scrambled(
-        table["key_hash"] + table["split"], 2
-    )
+def _places(frame: Frame) -> Array:
+    origins = scrambled(scrambled(frame["row"], 0) + frame["file"].astype(np.uint64), 1)
+    return origins + scrambled(frame["key_hash"] + frame["split"], 2)
 
 
-def sampled_texts(job: Job[Any], asset: Asset, count: int = 32) -> tuple[Rows, Array, list[str]]:
+def sampled_texts(job: Job[Any], asset: Asset, count: int = 32) -> tuple[RowSet, Frame, list[str]]:
     """Some rows of the asset, which need not be published yet, as its dependants will read them."""
-    rows = read_rows(asset.folder)
-    positions = spot_sample(rows, np.arange(len(rows)), job.seed, count)
+    rows, own = open_rows(job.workers, asset.folder), f"{job.name}/"
+    sample = spot_sample(rows, rows.table, job.seed, count)
     for file in rows.files:
-        own = f"{job.name}/"
         file.edits = tuple(
             str(asset.folder / each[len(own) :]) if each and each.startswith(own) else each for each in file.edits
         )
-    return rows, positions, read_texts(job, rows, positions)
+    return rows, sample, read_texts(job, rows, sample)
 
 
 @check()
 def texts_match_their_hashes(job: Job[Any], asset: Asset) -> str:
     """Sampled rows, read with their edits laid over them, have the recorded hash and size."""
-    rows, positions, texts = sampled_texts(job, asset)
-    for position, text in zip(positions.tolist(), texts, strict=True):
-        if len(text.encode()) != rows.table["bytes"][position]:
-            raise CheckFailed(f"{rows.place(position)} does not have the recorded size.")
+    rows, sample, texts = sampled_texts(job, asset)
+    for number, text in enumerate(texts):
+        if len(text.encode()) != sample["bytes"][number]:
+            raise CheckFailed(f"{rows.place(sample, number)} does not have the recorded size.")
     return f"{len(texts):,} rows."
 
 

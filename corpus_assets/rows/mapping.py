@@ -2,127 +2,161 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, string_buffers, to_arrow, to_numpy
-from corpus_assets.core.cache import Cache, Entry, cache_key
+from corpus_assets.core.arrays import Array, groups, string_buffers, to_arrow
+from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame, Shared, Table
 from corpus_assets.rows.batch import Reading, RowBatch, RowError, read_row_batches
 from corpus_assets.rows.columns import concatenated
-from corpus_assets.sources.format import Rows, SourceFile
-from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import RowSelection
+from corpus_assets.rows.results import ItemFile, Results, write_batch
+from corpus_assets.rows.units import Locator, UnitTask, units_of
+from corpus_assets.sources.format import SourceFile
+from corpus_assets.sources.row_set import RowSet
 from corpus_assets.sources.text.redaction import REDACTION_VERSION
 
-AREA = "mapped"
-_INDEX = " index"  # no column of a user's has this name, as the space around a name is ignored
 BatchFunction = Callable[[RowBatch], pa.Table | Mapping[str, pa.Array]]
+LAYOUT_VERSION = 2  # of the cache's entries
+
+
+class _Entry(NamedTuple):
+    file: ItemFile
+    ends: list[int]  # of its batches
+
+    def results(self, indices: Array) -> Results:
+        return Results(self.file.read(), self.ends, indices)
+
+
+class _Done(NamedTuple):
+    entry: _Entry
+    schemas: list[pa.Schema]
+    bytes_read: int
+    work: Counter[str]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Gives the results of any rows that were mapped. It can be sent to workers."""
+
+    locator: Shared[Locator]
+    entries: Shared[list[_Entry]]
+
+    def __call__(self, frame: Frame, names: Collection[str] | None = None) -> pa.Table:
+        """With `names`, only those of its columns."""
+        located = self.locator.value.located(frame)
+        by_unit = list(groups(located["unit"]))
+        tables = [self.entries.value[unit].results(located["index"][own]).table(names) for unit, own in by_unit]
+        whole, slots = concatenated(tables), np.concatenate([own for _, own in by_unit])
+        return whole.take(to_arrow(np.argsort(slots))) if np.any(slots[1:] < slots[:-1]) else whole
 
 
 @dataclass(frozen=True)
 class Mapped:
-    """The results. They stay in the cache, and are read a unit of work at a time."""
+    """The results, which stay in the cache."""
 
-    cache: Cache
-    parts: list[tuple[RowSelection, Array, Array]]
+    rows: Table  # a partition for each work unit, whose number is the column `unit`
+    tasks: list[UnitTask]
+    lookup: Lookup
     schemas: list[pa.Schema]
     bytes_read: int  # of the texts that had no result yet
 
-    def tables(self) -> Iterator[tuple[Array, pa.Table]]:
-        """Some of the positions that were mapped, by their place among them, and a row of results for each."""
-        for part, slots, inverse in self.parts:
-            table = _stored(self.cache.require(part.unit.key))
-            found = np.searchsorted(to_numpy(table[_INDEX]), part.indices)[inverse]
-            is_whole = np.array_equal(found, np.arange(len(table)))
-            yield slots, (table if is_whole else table.take(to_arrow(found))).drop_columns(_INDEX)
+    @property
+    def files(self) -> list[ItemFile]:
+        return [entry.file for entry in self.lookup.entries.value]
 
-    def table(self, without: Sequence[str] = ()) -> pa.Table:
-        """All results in the order of the positions. It is for small ones, such as a few numbers a row."""
-        slots, tables = zip(*((at, table.drop_columns(list(without))) for at, table in self.tables()), strict=True)
-        # The parts stay mapped from the cache. `take` copies all that it is given, so it gets a column at a time.
-        whole, order = concatenated(list(tables)), to_arrow(np.argsort(np.concatenate(slots)))
-        return pa.table([column.combine_chunks().take(order) for column in whole.columns], whole.column_names)
+    def table(self, function: Callable[[Frame, Results], Frame]) -> Table:
+        """`function` of each work unit's rows and their results."""
+        entries = self.lookup.entries.value
+        return self.rows.zip(entries, lambda frame, entry: function(frame, entry.results(frame["index"])))
 
 
 def map_batches(
     job: Job[Any],
-    rows: Rows,
-    positions: Array,
+    rows: RowSet,
+    table: Table,
     function: BatchFunction,
     *,
     version: object,
     label: str,
+    area: str = "mapped",
     columns: bool | Collection[str] = False,
+    with_preference: bool = False,
     slowness: int = 1,
     in_this_process: bool = False,
 ) -> Mapped:
-    """`function` gives a row of results for each row, and must look at no other row to do so. It is sent to workers.
+    """`function` gives a row of results for each row of the table, and must look at no other row to do so.
 
-    `version` is all that its results depend on beside the row. `slowness` compares it to tokenizing.
+    `version` is all that its results depend on beside the row, or a function that gives that for a file.
+    `slowness` compares it to tokenizing.
     """
     wanted = columns if isinstance(columns, bool) else sorted(columns)
 
     def reading_of(file: SourceFile) -> Reading:
         return Reading(wanted, not file.edits, file.redacted) if wanted else Reading()
 
-    parts = parts_of(job, rows, positions, AREA, lambda file: cache_key(version, reading_of(file), REDACTION_VERSION))
-    cache = job.cache(AREA, [])
-    tasks = [(part, reading_of(rows.files[rows.table["file"][positions[slots[0]]]])) for part, slots, _ in parts]
-    costs = [
-        part.bytes // 30 if cache.path(part.unit.key).exists() else part.bytes * slowness + part.unit.opening_cost
-        for part, _ in tasks
+    def purpose(file: SourceFile) -> str:
+        own = version(file) if callable(version) else version
+        return cache_key(LAYOUT_VERSION, own, reading_of(file), with_preference, wanted and REDACTION_VERSION)
+
+    units, cache = units_of(job, rows, table, area, purpose), job.cache(area, [])
+    grouped = units.group(table)
+    tasks = [
+        (task, each.read, reading_of(task.file)) for task, each in zip(units.tasks, grouped.partitions, strict=True)
     ]
-    work = partial(_map_part, cache, function)
-    results = []
-    if in_this_process:
-        for number, task in enumerate(tasks):
-            job.observer.progress(label, sum(costs[:number]), sum(costs))
-            results.append(work(task))
-    else:
-        results = job.workers.map(work, tasks, label=label, costs=costs)
-    for (_, slots, inverse), (part, _), result in zip(parts, tasks, results, strict=True):
-        if isinstance(result, RowError):
-            slot = slots[part.indices[inverse] == result.position][0]
-            raise CorpusError(f"{rows.place(positions[slot])}: {result.message}")
-    done = [result for result in results if not isinstance(result, RowError)]
-    return Mapped(cache, parts, [schema for schema, _ in done], sum(size for _, size in done))
+    costs = [task.bytes // 30 if cache.path(task.unit.key).exists() else task.cost(slowness) for task in units.tasks]
+    work, done = partial(_map_unit, cache, function, with_preference), []
+    run = job.workers.in_this_process if in_this_process else job.workers.in_order
+    for result in run(work, tasks, label=label, costs=costs):
+        if isinstance(result, _Failed):
+            raise CorpusError(f"{rows.place(result.row)}: {result.message}")
+        job.work.update(result.work)
+        done.append(result)
+    lookup = Lookup(units.locator, table.share([each.entry for each in done]))
+    schemas = [schema for each in done for schema in each.schemas]
+    return Mapped(grouped, units.tasks, lookup, list(dict.fromkeys(schemas)), sum(each.bytes_read for each in done))
 
 
-def _stored(entry: Entry) -> pa.Table:
-    return pa.ipc.open_stream(pa.py_buffer(entry.payload)).read_all()
+class _Failed(NamedTuple):
+    row: Frame
+    message: str
 
 
-def _map_part(
-    cache: Cache, function: BatchFunction, task: tuple[RowSelection, Reading]
-) -> tuple[pa.Schema, int] | RowError:
+def _map_unit(
+    cache: Cache, function: BatchFunction, with_preference: bool, work: tuple[UnitTask, Callable[[], Frame], Reading]
+) -> _Done | _Failed:
     """Only the rows that have no result yet are read."""
-    part, reading = task
-    tables = [_stored(entry)] if (entry := cache.get(part.unit.key)) else []
-    missing = np.setdiff1d(part.indices, to_numpy(tables[0][_INDEX]), assume_unique=True) if tables else part.indices
-    size = 0
-    for indices, batch in read_row_batches(replace(part, indices=missing), reading) if len(missing) else ():
-        try:
-            results = function(batch)
-        except RowError as error:
-            return RowError(int(indices[error.position]), error.message)
-        named = (
-            dict(zip(results.column_names, results.columns, strict=True)) if isinstance(results, pa.Table) else results
-        )
-        tables.append(pa.table({_INDEX: to_arrow(indices), **named}))
-        size += len(string_buffers(batch.texts)[1])
-    table = concatenated(tables)
-    if len(missing):
-        table = table.take(to_arrow(np.argsort(to_numpy(table[_INDEX])))) if entry else table
-        with cache.create(part.unit.key) as writer:
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as stream:
-                stream.write_table(table)
-            writer.write(memoryview(sink.getvalue()))
-    return table.schema.remove(0), size
+    task, read, reading = work
+    frame, path = read(), str(cache.path(task.unit.key))
+    selection, schemas = replace(task.selection(frame)[0], with_preference=with_preference), []
+    if old := cache.get(task.unit.key):
+        known = Results(old.payload, old.meta, selection.indices)
+        selection = replace(selection, indices=selection.indices[~np.isin(selection.indices, known.stored)])
+        schemas = known.schemas
+        if not len(selection.indices):
+            return _Done(_Entry(ItemFile(path, old.checksum), old.meta), schemas, 0, Counter())
+    size, counts = 0, Counter[str]()
+    try:
+        with cache.create(task.unit.key) as entry:
+            if old:
+                entry.write(old.payload)
+                entry.meta = old.meta
+            for indices, batch in read_row_batches(selection, reading):
+                found = function(replace(batch, allows_special_tokens=task.file.allow_special_tokens, work=counts))
+                named = (
+                    dict(zip(found.column_names, found.columns, strict=True)) if isinstance(found, pa.Table) else found
+                )
+                write_batch(entry, indices, named)
+                schemas.append(pa.schema([(name, column.type) for name, column in named.items()]))
+                size += len(string_buffers(batch.texts)[1])
+    except RowError as error:
+        return _Failed(frame[frame["index"] == indices[error.position]][:1].select("file", "row"), error.message)
+    return _Done(_Entry(ItemFile(path, entry.checksum), entry.meta), list(dict.fromkeys(schemas)), size, counts)

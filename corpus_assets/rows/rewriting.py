@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,22 @@ import xxhash
 
 from corpus_assets.core.arrays import Array, groups, offsets_of, slices, string_buffers, strings, to_arrow, to_numpy
 from corpus_assets.core.stage import Job, Stats
+from corpus_assets.core.tables import Frame, Partition, Shared, Table
 from corpus_assets.rows.batch import RowBatch, RowError
+from corpus_assets.rows.mapping import Lookup
 from corpus_assets.rows.messages import plain_messages, with_messages
-from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
-from corpus_assets.rows.verdicts import drop_by_reason
+from corpus_assets.rows.units import Locator, UnitTask, units_of
+from corpus_assets.rows.verdicts import drop_by_reason, require_some_kept
 from corpus_assets.sources.conversations import BadRow
-from corpus_assets.sources.edits import EDITS, Edits, joined_edits, read_edits, write_edits
-from corpus_assets.sources.format import FLAGGED_REPLY, Rows
+from corpus_assets.sources.edits import Edits, joined_edits, read_edits, write_edits
+from corpus_assets.sources.format import FLAGGED_REPLY, ROW
 from corpus_assets.sources.formats.base import MAX_ROW_BYTES
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.parts import locate
+from corpus_assets.sources.row_set import RowSet
+
+# For a work unit, its rows and any details about them: some of those rows by their number, and their `changes`.
+Change = Callable[[UnitTask, Frame, Frame], Iterable[tuple[Array, pa.Table]]]
+_REPLACED = ("text_hash", "text_hash_low", "bytes")
 
 
 def with_contents(batch: RowBatch, contents: Sequence[Any], origin: str) -> tuple[RowBatch, Array]:
@@ -86,65 +93,98 @@ def _barred_replies(batch: RowBatch) -> Array:
     return np.array([sum("weight" in turn or "untrained" in turn for turn in each) for each in turns])
 
 
+def looked_up(
+    offered: int, of_offered: Lookup, of_withheld: Lookup | None, _task: UnitTask, frame: Frame, _details: Frame
+) -> Iterator[tuple[Array, pa.Table]]:
+    """The Change of a kind that has mapped its rows to their `changes`."""
+    for lookup, mask in ((of_offered, frame["position"] < offered), (of_withheld, frame["position"] >= offered)):
+        if lookup and mask.any():
+            yield np.flatnonzero(mask), lookup(frame[mask])
+
+
 def publish_rewritten(
-    job: Job[Any], folder: Path, rows: Rows, results: Iterable[tuple[Array, pa.Table]], *, redacted: bool = False
+    job: Job[Any], folder: Path, rows: RowSet, change: Change, *, details: Table | None = None, redacted: bool = False
 ) -> Stats:
-    """`results` has the `changes` of some positions in `with_withheld(rows)`."""
-    table = np.concatenate([rows.table, rows.withheld])
-    edits = _EditsWriter(job, folder, replace(rows, table=table))
-    ledger, reasons, count = DropLedger(rows), [], 0
-    for positions, found in results:
-        changed = to_numpy(found["text"].is_valid())
-        edits.add(positions[changed], found["text"].drop_null().combine_chunks())
-        for field in ("text_hash", "text_hash_low", "bytes"):
-            table[field][positions] = to_numpy(found[field])
-        table["flags"][positions] |= to_numpy(found["flags"])
-        offered = positions < len(rows)
-        count += int(np.sum(changed & offered & to_numpy(found["reason"].is_null())))
-        reasons.append((positions[offered], found["reason"].filter(to_arrow(offered)).combine_chunks()))
-    if reasons:
-        positions = np.concatenate([at for at, _ in reasons])
-        order = np.argsort(positions)
-        drop_by_reason(ledger, positions[order], pa.concat_arrays([each for _, each in reasons]).take(order), "rewrite")
+    """The workers write the changed texts, a work unit at a time. `details` has the `file` and `row` of some rows."""
+    units, offered = units_of(job, rows, rows.with_withheld), len(rows)
+    paths = [path for file in rows.files for _, path in zip_longest(file.pieces, file.edits)]
+    writer = _EditsWriter(job.store.output, folder, units.locator, rows.table.share(paths))
+    own_details = units.group(details or Table(job.workers, [])).partitions
+    costs = [task.cost(2) if own.rows else task.bytes // 10 for task, own in zip(units.tasks, own_details, strict=True)]
+    rewritten = (
+        units.group(rows.with_withheld)
+        .zip(zip(units.tasks, own_details, strict=True), partial(_rewritten, change, writer), costs)
+        .stored("rewriting")
+    )
+    written = rewritten.filter(lambda frame: to_numpy(frame.column("edits").is_valid())).select("range", "edits").read()
+    paths = list(paths)
+    for number, name in zip(written["range"].tolist(), written["edits"].tolist(), strict=True):
+        paths[number] = f"{job.name}/{name}"
+    bounds = pairwise(offsets_of([len(file.pieces) for file in rows.files]).tolist())
     files = [
-        msgspec.structs.replace(file, edits=own, redacted=file.redacted or redacted)
-        for file, own in zip(rows.files, edits.by_file(), strict=True)
+        msgspec.structs.replace(file, edits=tuple(paths[first:last]), redacted=file.redacted or redacted)
+        for file, (first, last) in zip(rows.files, bounds, strict=True)
     ]
-    ledger.rows = Rows(files, table[: len(rows)], table[len(rows) :], rows.kinds)
+    in_order = rewritten.select("position", *ROW, "reason", "is_changed").sorted("position", rewritten.max_rows + 1)
+    table, withheld = (
+        in_order.filter(lambda frame: frame["position"] < offered).stored(),
+        in_order.filter(lambda frame: frame["position"] >= offered),
+    )
+    ledger = DropLedger(RowSet(files, table, withheld, rows.kinds))
+    drop_by_reason(ledger, table, "rewrite")
     require_some_kept(job, ledger)
-    return write_narrowed(folder, ledger) | {"rows_rewritten": count}
+    return ledger.write_with_rows(folder) | {"rows_rewritten": ledger.kept.total(lambda frame: frame["is_changed"])}
 
 
+@dataclass(frozen=True)
 class _EditsWriter:
-    def __init__(self, job: Job[Any], folder: Path, rows: Rows) -> None:
-        self._job, self._folder, self._rows = job, folder, rows
-        self._paths = [path for file in rows.files for _, path in zip_longest(file.pieces, file.edits)]
-        self._pieces, self._indices = locate(rows, np.arange(len(rows)))
-        self._order = np.argsort(self._pieces, kind="stable")
+    output: Path
+    folder: Path
+    locator: Shared[Locator]
+    earlier: Shared[list[str | None]]  # for each range of a file, the edits that it comes with
 
-    def add(self, positions: Array, texts: pa.LargeStringArray) -> None:
-        for piece, members in groups(self._pieces[positions]):
-            indices, firsts = np.unique(self._indices[positions[members]], return_index=True)
+    def write(self, rows: Frame, changed: Array, texts: pa.LargeStringArray) -> Frame:
+        """Adds each row's `range` and, on one row of each range that has changed, the name of its new `edits`."""
+        rows, names = self.locator.value.located(rows), {}
+        for number, members in groups(rows["range"][changed]):
+            indices, firsts = np.unique(rows["index_in_range"][changed[members]], return_index=True)
             edits = Edits(indices, texts.take(to_arrow(members[firsts])))
-            if earlier := self._paths[piece]:
-                is_own = earlier.startswith(own := f"{self._job.name}/")
-                path = self._folder / earlier.removeprefix(own) if is_own else self._job.store.output / earlier
-                edits = self._over(read_edits(path), edits, piece)
-            self._paths[piece] = f"{self._job.name}/{write_edits(self._folder, edits)}"
+            if earlier := self.earlier.value[number]:
+                present = rows["index_in_range"][rows["range"] == number]
+                edits = _over(read_edits(self.output / earlier), edits, present)
+            names[int(changed[members[0]])] = write_edits(self.folder, edits)
+        named = np.full(len(rows), -1)
+        named[list(names)] = np.arange(len(names))
+        return rows | {"edits": strings(list(names.values())).take(to_arrow(named, named >= 0))}
 
-    def _over(self, earlier: Edits, edits: Edits, piece: int) -> Edits:
-        """A row that has been dropped since is left out, as its text has not been through this rewriter."""
-        low, high = np.searchsorted(self._pieces, [piece, piece + 1], sorter=self._order)
-        stays = np.isin(earlier.rows, self._indices[self._order[low:high]]) & ~np.isin(earlier.rows, edits.rows)
-        both = joined_edits([Edits(earlier.rows[stays], earlier.texts.filter(to_arrow(stays))), edits])
-        order = np.argsort(both.rows)
-        return Edits(both.rows[order], both.texts.take(to_arrow(order)))
 
-    def by_file(self) -> list[tuple[str | None, ...]]:
-        """It removes the files that a later one for the same piece has replaced."""
-        used = set(self._paths)
-        for path in self._folder.glob(f"{EDITS}/*"):
-            if f"{self._job.name}/{EDITS}/{path.name}" not in used:
-                path.unlink()
-        firsts = offsets_of([len(file.pieces) for file in self._rows.files]).tolist()
-        return [tuple(self._paths[first:last]) for first, last in pairwise(firsts)]
+def _over(earlier: Edits, edits: Edits, present: Array) -> Edits:
+    """A row that has been dropped since is left out, as its text has not been through this rewriter."""
+    stays = np.isin(earlier.rows, present) & ~np.isin(earlier.rows, edits.rows)
+    both = joined_edits([Edits(earlier.rows[stays], earlier.texts.filter(to_arrow(stays))), edits])
+    order = np.argsort(both.rows)
+    return Edits(both.rows[order], both.texts.take(to_arrow(order)))
+
+
+def _rewritten(change: Change, writer: _EditsWriter, rows: Frame, work: tuple[UnitTask, Partition]) -> Frame:
+    task, details = work
+    columns = {name: rows[name].copy() for name in (*_REPLACED, "flags")}
+    texts, reasons = [strings([])], [pa.nulls(1, pa.string())]
+    changed, reason_numbers = [np.empty(0, np.int64)], np.zeros(len(rows), np.int64)
+    for numbers, found in change(task, rows, details.read()):
+        for name in _REPLACED:
+            columns[name][numbers] = to_numpy(found[name])
+        columns["flags"][numbers] |= to_numpy(found["flags"])
+        changed.append(numbers[to_numpy(found["text"].is_valid())])
+        texts += found["text"].drop_null().chunks
+        reason_numbers[numbers] = sum(map(len, reasons)) + np.arange(len(numbers))
+        reasons += found["reason"].chunks
+    rows = writer.write(rows, np.concatenate(changed), pa.concat_arrays(texts))
+    return (
+        rows.select("position", *ROW, "range", "edits")
+        | columns
+        | {
+            "reason": pa.concat_arrays(reasons).take(to_arrow(reason_numbers)),
+            "is_changed": np.isin(np.arange(len(rows)), np.concatenate(changed)),
+        }
+    )

@@ -7,19 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.rows.batch import RowBatch
 from corpus_assets.rows.kinds import Rewriter, RowFilter
 from corpus_assets.rows.mapping import BatchFunction, Mapped, map_batches
-from corpus_assets.rows.narrowing import require_some_kept, write_narrowed
-from corpus_assets.rows.rewriting import changes, publish_rewritten, with_contents
-from corpus_assets.rows.verdicts import drop_by_reason, listed, reasons_from
-from corpus_assets.sources.format import Rows
+from corpus_assets.rows.rewriting import changes, looked_up, publish_rewritten, with_contents
+from corpus_assets.rows.verdicts import drop_by_reason, listed, reasons_from, require_some_kept
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.selection import input_rows
+from corpus_assets.sources.row_set import RowSet, input_rows
 
 PYTHON_SLOWNESS = 10
 
@@ -29,23 +26,22 @@ def code_hash(job: Job[Any]) -> dict[str, str]:
     return {f"the code of {job.settings.kind}": job.digests.of(inspect.getfile(type(job.settings)))}
 
 
-def _mapped(job: Job[Any], rows: Rows, function: BatchFunction) -> Mapped:
-    version = job.external_inputs, job.settings.as_json() | {"sources": None}
-    positions, label = np.arange(len(rows)), job.settings.kind
+def _mapped(job: Job[Any], rows: RowSet, function: BatchFunction) -> Mapped:
+    version, label = (job.external_inputs, job.settings.as_json() | {"sources": None}), job.settings.kind
     mapped = map_batches(
-        job, rows, positions, function, version=version, label=label, columns=True, slowness=PYTHON_SLOWNESS
+        job, rows, rows.table, function, version=version, label=label, columns=True, slowness=PYTHON_SLOWNESS
     )
     job.work["bytes_read"] += mapped.bytes_read
     return mapped
 
 
 def _filter(job: Job[RowFilter], folder: Path) -> Stats:
-    ledger = DropLedger(input_rows(job, job.settings.sources)[0])
-    if count := len(ledger.rows):
-        reasons = _mapped(job, ledger.rows, partial(_reasons, job.settings)).table()["reason"].combine_chunks()
-        drop_by_reason(ledger, np.arange(count), reasons, job.settings.kind)
+    ledger = DropLedger(input_rows(job, job.settings.sources))
+    mapped = _mapped(job, ledger.rows, partial(_reasons, job.settings))
+    judged = mapped.table(lambda frame, results: frame | {"reason": results.arrow("reason")})
+    drop_by_reason(ledger, judged, job.settings.kind)
     require_some_kept(job, ledger)
-    return write_narrowed(folder, ledger)
+    return ledger.write_with_rows(folder)
 
 
 def _reasons(settings: RowFilter, batch: RowBatch) -> dict[str, pa.Array]:
@@ -54,8 +50,9 @@ def _reasons(settings: RowFilter, batch: RowBatch) -> dict[str, pa.Array]:
 
 
 def _rewrite(job: Job[Rewriter], folder: Path) -> Stats:
-    rows, _ = input_rows(job, job.settings.sources)
-    return publish_rewritten(job, folder, rows, _mapped(job, rows, partial(_changes, job.settings)).tables())
+    rows = input_rows(job, job.settings.sources)
+    lookup = _mapped(job, rows, partial(_changes, job.settings)).lookup
+    return publish_rewritten(job, folder, rows, partial(looked_up, len(rows), lookup, None))
 
 
 def _changes(settings: Rewriter, batch: RowBatch) -> dict[str, pa.Array]:

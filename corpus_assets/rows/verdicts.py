@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, groups, to_arrow, to_numpy
+from corpus_assets.core.arrays import to_numpy
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Table
 from corpus_assets.rows.batch import RowError
 from corpus_assets.sources.ledger import DropLedger
+from corpus_assets.sources.row_set import ORIGIN
 
 MAX_REASONS = 100  # beyond these, a reason is more likely a value than the name of a rule
 
@@ -35,11 +40,20 @@ def reasons_from(answers: Sequence[Any], origin: str, default: str) -> pa.Array:
     return pa.array([each if isinstance(each, str) else None if each else default for each in answers], pa.string())
 
 
-def drop_by_reason(ledger: DropLedger, positions: Array, reasons: pa.Array, default: str) -> None:
-    given = to_numpy(reasons.is_valid())
-    encoded = reasons.filter(to_arrow(given)).dictionary_encode()
-    if len(encoded.dictionary) > MAX_REASONS:
-        ledger.drop_for(positions[given], default, encoded.dictionary_decode())
-        return
-    for code, members in groups(to_numpy(encoded.indices)):
-        ledger.drop(positions[given][members], encoded.dictionary[code].as_py())
+def drop_by_reason(ledger: DropLedger, table: Table, default: str, column: str = "reason") -> None:
+    """Drop the rows for which this column is not null."""
+    dropped = table.map(
+        lambda frame: (frame.select(*ORIGIN) | {"reason": frame.column(column)})[
+            to_numpy(frame.column(column).is_valid())
+        ]
+    ).stored()
+    reasons = dropped.results(lambda frame: frame.column("reason").unique()[: MAX_REASONS + 1].to_pylist())
+    if len(set(chain.from_iterable(reasons))) > MAX_REASONS:
+        ledger.drop(dropped.assign(value=lambda frame: frame.column("reason")), default)
+    else:
+        ledger.drop(dropped)
+
+
+def require_some_kept(job: Job[Any], ledger: DropLedger) -> None:
+    if len(ledger.rows) and not ledger.counts()["rows_kept"]:
+        raise CorpusError(f"{job.name} keeps no row: {ledger.summary()}. Loosen or remove the rule that drops most.")

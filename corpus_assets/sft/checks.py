@@ -12,7 +12,7 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
 from corpus_assets.sft.encoding import MAX_BYTES
 from corpus_assets.sft.format import Pair, ids_path, mask_path, read_manifest
-from corpus_assets.sft.inputs import is_token, offered_rows, packed_rows, tokenizer_of
+from corpus_assets.sft.inputs import is_token, packed_rows, tokenizer_of
 from corpus_assets.sft.marks import TAG
 from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.sample_checks import only_replies_are_trained, rollouts_match_dump, samples_match_transformers
@@ -28,7 +28,7 @@ from corpus_assets.shards.index_checks import (
     rows_balance,
 )
 from corpus_assets.shards.mixture_checks import budget_is_met, require_shares
-from corpus_assets.sources.format import TRAIN, UNDESIRABLE
+from corpus_assets.sources.format import UNDESIRABLE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
 from corpus_assets.tokenizer.lineage import tokenizer_is_published
 from corpus_assets.tokenizer.template import ChatTemplate
@@ -95,7 +95,7 @@ def conversations_have_targets(_job: Job[SftPack], asset: Asset) -> str:
 @check()
 def splits_are_disjoint(job: Job[SftPack], asset: Asset) -> str:
     """No conversation or first user turn is in two splits, and none that one of its sources holds out is trained on."""
-    return require_disjoint(*packed_rows(job, asset))
+    return require_disjoint(packed_rows(job, asset))
 
 
 @check()
@@ -123,7 +123,7 @@ def few_ids_are_unknown(job: Job[SftPack], asset: Asset) -> str:
 @check()
 def undesirable_rows_are_left_out(job: Job[SftPack], asset: Asset) -> str:
     """No conversation is one whose label is false."""
-    return require_unflagged(*packed_rows(job, asset), UNDESIRABLE)
+    return require_unflagged(packed_rows(job, asset), UNDESIRABLE)
 
 
 @check()
@@ -131,8 +131,7 @@ def tokens_follow_weights(job: Job[SftPack], asset: Asset) -> str:
     """Each weight has its share of `train_tokens`, and less than one conversation more."""
     if not job.settings.weights:
         return "There are no weights."
-    rows, by_split = packed_rows(job, asset)
-    return require_shares(job.settings, asset, rows, offered_rows(job, job.settings.min_reward)[1], by_split[TRAIN])
+    return require_shares(job.settings, asset, packed_rows(job, asset))
 
 
 @check(blocking=False)

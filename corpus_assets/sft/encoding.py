@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, string_buffers
 from corpus_assets.core.stage import Stats
+from corpus_assets.core.tables import Frame, Table
 from corpus_assets.sft.marks import Part
 from corpus_assets.sft.masks import Masker
 from corpus_assets.sft.tokens import ITEM, SegmentEncoder, have_targets
 from corpus_assets.sources.conversations import BadRow
-from corpus_assets.sources.format import Rows
+from corpus_assets.sources.row_set import RowSet
 from corpus_assets.tokenizer.chat import ChatEncoder, chat_encoder_of
 from corpus_assets.tokenizer.format import TokenizerInfo
 from corpus_assets.tokenizer.records import BAD_ROW, LOST_BYTES, SPECIAL_TOKEN, EncodedRows
@@ -31,10 +32,18 @@ def lost_flag(parts: Part) -> int:
     return int(parts) << _LOST_SHIFT
 
 
-def template_losses(rows: Rows, positions: Array, flags: Array) -> Stats:
+def template_losses(rows: RowSet, records: Table) -> Stats:
     """For each part that the template left out of some row: of how many, and the first."""
-    found = {name.lower(): np.flatnonzero(flags & lost_flag(part)) for name, part in Part.__members__.items()}
-    return {name: {"rows": len(at), "first": rows.place(positions[at[0]])} for name, at in found.items() if len(at)}
+    flagged, losses = records.filter(lambda frame: frame["flags"] >> _LOST_SHIFT != 0).stored(), {}
+    for name, part in Part.__members__.items():
+        lacking = flagged.filter(partial(_has_flag, lost_flag(part)))
+        if first := lacking.first():
+            losses[name.lower()] = {"rows": lacking.count(), "first": rows.place(first)}
+    return losses
+
+
+def _has_flag(flag: int, records: Frame) -> Array:
+    return records["flags"] & flag != 0
 
 
 @dataclass(frozen=True)

@@ -12,22 +12,22 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, positions_in, scrambled, strings
+from corpus_assets.core.arrays import Array, scrambled, strings
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.tables import Frame
 from corpus_assets.rollouts.selection import reread_rollouts
+from corpus_assets.rows.sampling import read_texts, spot_sample
 from corpus_assets.sft.encoding import tools_of
 from corpus_assets.sft.format import Pair
-from corpus_assets.sft.inputs import from_rollouts, packed_rows, tokenizer_of
+from corpus_assets.sft.inputs import conversations_and_rollouts, packed_rows, tokenizer_of
 from corpus_assets.sft.settings import SftPack
 from corpus_assets.sft.tokens import SegmentEncoder, ids_and_mask
-from corpus_assets.shards.format import read_spans
+from corpus_assets.shards.index_checks import Indexed, document_name, documents_of, spans_of
 from corpus_assets.sources.conversations import BadRow, Conversation, Message
 from corpus_assets.sources.conversations.messages import as_prompt
-from corpus_assets.sources.format import SPLITS, Rows
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import spot_sample
+from corpus_assets.sources.format import SPLITS
 from corpus_assets.tokenizer.chat import ChatEncoder, StandIns
 from corpus_assets.tokenizer.engines.reference import reference_ids
 from corpus_assets.tokenizer.loading.auto import apply_chat_template
@@ -107,28 +107,30 @@ def rollouts_match_dump(job: Job[SftPack], asset: Asset) -> str:
     """Sampled rollouts have the tokens and the loss mask that their dump has."""
     if job.settings.min_reward is None:
         return "The pack has no rollouts."
-    rows, by_split = packed_rows(job, asset)
-    positions = np.concatenate(by_split)
-    positions = positions[from_rollouts(rows, positions)]
-    positions = positions[np.argsort(scrambled(positions, job.seed))]
-    files = rows.table["file"][positions]
-    positions = positions[np.isin(files, files[:2])][:ROLLOUT_SAMPLES]  # each file costs a whole load
-    size, found = job.settings.sequence_length, reread_rollouts(job, rows, positions)
-    for [stored, *_], (ids, mask) in zip(_stored(asset, rows, by_split, positions), found, strict=True):
+    indexed = packed_rows(job, asset)
+    sample = sampled_rollouts(job, indexed, ROLLOUT_SAMPLES, files=2)
+    size, found = job.settings.sequence_length, reread_rollouts(job, indexed.rows, sample)
+    for [stored, *_], (ids, mask) in zip(_stored(job, asset, indexed, sample), found, strict=True):
         if not (np.array_equal(stored.ids, ids[:size]) and np.array_equal(stored.mask, mask[:size])):
             raise CheckFailed(f"{stored.place} has other tokens or another mask than the dump.")
-    return f"{len(positions):,} rollouts are byte-equal."
+    return f"{len(sample):,} rollouts are byte-equal."
+
+
+def sampled_rollouts(job: Job[Any], indexed: Indexed, count: int, files: int) -> Frame:
+    """They come from few files, as each costs a whole load."""
+    rollouts = conversations_and_rollouts(*indexed)[1].read()
+    rollouts = rollouts[np.argsort(scrambled(rollouts["position"], job.seed))]
+    return rollouts[np.isin(rollouts["file"], rollouts["file"][:files])][:count]
 
 
 def _samples(job: Job[SftPack], asset: Asset, chat: ChatEncoder) -> list[_Sample]:
     if _samples in job.memo:
         return list(job.memo[_samples])
-    rows, by_split = packed_rows(job, asset)
-    indexed = np.concatenate(by_split)
-    positions = spot_sample(rows, indexed[~from_rollouts(rows, indexed)], job.seed)
-    texts, samples = read_texts(job, rows, positions), []
-    for position, text, stored in zip(positions, texts, _stored(asset, rows, by_split, positions), strict=True):
-        allow = rows.files[rows.table["file"][position]].allow_special_tokens
+    rows, _ = indexed = packed_rows(job, asset)
+    sample, samples = spot_sample(rows, conversations_and_rollouts(*indexed)[0], job.seed), []
+    found = zip(sample["file"], read_texts(job, rows, sample), _stored(job, asset, indexed, sample), strict=True)
+    for file, text, stored in found:
+        allow = rows.files[file].allow_special_tokens
         conversation, guarded = next(chat.conversations(strings([text]), allow))
         if job.settings.turns == "all":
             samples.append(_Sample(stored[-1], conversation, guarded))
@@ -159,18 +161,18 @@ def _by_reply(
         raise CheckFailed(f"{example.place} ends at no reply of its conversation.")
 
 
-def _stored(asset: Asset, rows: Rows, by_split: list[Array], positions: Array) -> list[list[_Stored]]:
-    found = defaultdict(list)
-    for split, indexed in zip(SPLITS, by_split, strict=True):
-        if len(numbers := np.flatnonzero(positions_in(positions, indexed) >= 0)):
-            pair = Pair(asset.folder / split)
-            starts, lengths = read_spans(pair.documents)
-            ids, mask = pair.ids().reshape(-1), pair.mask().reshape(-1)
-            for number in numbers:
-                part = slice(starts[number], starts[number] + lengths[number])
-                place = f"{split} document {number} ({rows.place(indexed[number])})"
-                found[indexed[number]].append(_Stored(place, ids[part], mask[part] != 0))
-    return [found[position] for position in positions]
+def _stored(job: Job[SftPack], asset: Asset, indexed: Indexed, sample: Frame) -> list[list[_Stored]]:
+    """For each sampled row, all conversations that were made from it."""
+    found, documents = defaultdict(list), documents_of(indexed, sample).read()
+    pairs = {SPLITS[split]: Pair(asset.folder / SPLITS[split]) for split in np.unique(documents["listed_in"])}
+    tokens = {split: (pair.ids().reshape(-1), pair.mask().reshape(-1)) for split, pair in pairs.items()}
+    for number, (split, span) in enumerate(spans_of(job, asset, documents)):
+        (ids, mask), place = (
+            tokens[split],
+            f"{document_name(documents, number)} ({indexed.rows.place(documents, number)})",
+        )
+        found[documents["position"][number]].append(_Stored(place, ids[span], mask[span] != 0))
+    return [found[position] for position in sample["position"]]
 
 
 def _masks(encoder: SegmentEncoder, samples: list[_Sample], rows: list[list[str]]) -> list[Array]:

@@ -13,11 +13,13 @@ import numpy as np
 import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, offsets_of, ranges, slices, string_buffers, strings
+from corpus_assets.core.tables import Frame
+from corpus_assets.rows.results import ItemFiles
 from corpus_assets.sft.encoding import MAX_BYTES, NO_TARGET, TOO_LONG, MaskEncoder
 from corpus_assets.sft.tokens import ITEM
 from corpus_assets.sources.conversations import Conversation
 from corpus_assets.sources.conversations.messages import as_prompt
-from corpus_assets.tokenizer.records import EncodedRows, Records
+from corpus_assets.tokenizer.records import EncodedRows
 
 MAX_EXAMPLE_BYTES = 16 * MAX_BYTES  # of one conversation times its replies, as each example repeats what came before
 
@@ -76,22 +78,20 @@ def _record(found: EncodedRows, examples: Array) -> tuple[Array, int]:
     return np.concatenate([header, items]), flags & ~NO_TARGET if len(examples) else flags
 
 
-def split_into_examples(records: Records, has_header: Array) -> tuple[Records, Array]:
-    """A record for each example, and the number of its row's record. A row without any gets an empty one."""
-    slots, counts = np.flatnonzero(has_header), np.ones(len(has_header), np.int64)
-    counts[slots] = _first_items(records.take(slots), np.ones(len(slots), np.int64))
-    headers = _first_items(records.take(slots), counts[slots] + 1)
-    lengths = np.delete(headers, offsets_of(counts[slots] + 1)[:-1])
+def split_into_examples(files: ItemFiles, records: Frame, has_header: Array) -> Frame:
+    """Each row once for each example, with its `start` and `length`. A row with none gets an empty one."""
+    headed, counts = records[has_header], np.ones(len(records), np.int64)
+    counts[has_header] = own_counts = _first_items(files, headed, np.ones(len(headed), np.int64)).astype(np.int64)
+    lengths = np.delete(_first_items(files, headed, own_counts + 1), offsets_of(own_counts + 1)[:-1])
     owners = np.repeat(np.arange(len(counts)), np.maximum(counts, 1))
-    examples, own = records.take(owners), (has_header & (counts > 0))[owners]
+    examples, own = records[owners], (has_header & (counts > 0))[owners]
     offsets = offsets_of(lengths)
-    before = offsets[:-1] - np.repeat(offsets[offsets_of(counts[slots])[:-1]], counts[slots])
-    examples.table["start"][own] += 1 + counts[owners[own]] + before
-    examples.table["length"][own] = lengths
-    examples.table["length"][counts[owners] == 0] = 0
-    return examples, owners
+    before = offsets[:-1] - np.repeat(offsets[offsets_of(own_counts)[:-1]], own_counts)
+    starts, sizes = examples["start"].copy(), np.where(counts[owners] == 0, 0, examples["length"]).astype(np.uint32)
+    starts[own] += 1 + counts[owners[own]] + before
+    sizes[own] = lengths
+    return examples | {"start": starts, "length": sizes}
 
 
-def _first_items(records: Records, counts: Array) -> Array:
-    records.table["length"] = counts
-    return records.read(ITEM)[0]
+def _first_items(files: ItemFiles, records: Frame, counts: Array) -> Array:
+    return files.read(records | {"length": counts})[0]

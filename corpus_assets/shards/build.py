@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.recfunctions import repack_fields
 
-from corpus_assets.core.arrays import Array, order_of, scrambled
+from corpus_assets.core.arrays import Array, scrambled
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, listing_sha256, read_json, write_json
 from corpus_assets.core.output.lock import Choice
-from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.shards.assembly import plan_shards, write_shard
+from corpus_assets.core.tables import Frame, Shared, Table
+from corpus_assets.rows.holdout import drop_duplicates_and_leaks, require_training_rows
+from corpus_assets.rows.results import ItemFiles
+from corpus_assets.shards.assembly import in_sorted_runs, lay_out, needs_runs, write_shard
 from corpus_assets.shards.budget import fill_budget
 from corpus_assets.shards.earlier_stages import follow_earlier_stages
 from corpus_assets.shards.encoding import ENCODING_VERSION, RecordEncoder
-from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, IndexPart, documents_path, dtype_name, write_index
-from corpus_assets.shards.mixture import Mix
+from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, documents_path, dtype_name, write_index
+from corpus_assets.shards.mixture import Mix, of_split, once, rows_repeated, with_copies
 from corpus_assets.shards.model_config import config_hash, write_model_config
 from corpus_assets.shards.settings import TokenShards
-from corpus_assets.shards.survey import remember_survey
+from corpus_assets.shards.survey import remember_survey, surveyor_for
 from corpus_assets.shards.views import preview, show, write_record_audit
-from corpus_assets.sources.format import FLAGGED_REPLY, ROW_GROUP, SPLITS, TRAIN, Rows
+from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
+from corpus_assets.sources.row_set import ORIGIN, RowSet, input_rows, is_held_out, is_training
 from corpus_assets.sources.splits import SPLIT_RULE
 from corpus_assets.tokenizer.format import TokenizerInfo, read_info
 from corpus_assets.tokenizer.records import (
@@ -50,38 +53,34 @@ def build(job: Job[TokenShards], folder: Path) -> Stats:
     settings = job.settings
     tokenizer = read_info(job.input(settings.tokenizer).folder)
     write_model_config(job, folder, tokenizer)
-    rows, inputs = input_rows(job, settings.sources)
-    ledger = DropLedger(rows)
-    ledger.drop_undesirable()
-    # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
-    ledger.drop(np.flatnonzero(rows.table["flags"] & FLAGGED_REPLY), "flagged_reply")
+    ledger = DropLedger(rows := input_rows(job, settings.sources))
+    if any(file.content.columns.conversation for file in rows.files):
+        ledger.drop_undesirable()
+        # Shards have no loss mask, so leaving the row out is the only way not to train on its flagged reply.
+        ledger.drop_where(lambda frame: frame["flags"] & FLAGGED_REPLY != 0, "flagged_reply")
     drop_duplicates_and_leaks(job, ledger)
-    used = follow_earlier_stages(job, ledger)
+    is_used = follow_earlier_stages(job, ledger)
     require_training_rows(ledger, settings.sources)
-    rows.table = repack_fields(rows.table[["file", "row", "text_hash", "bytes", "kind", "split"]])  # a third smaller
     encoder = RecordEncoder(tokenizer, slowness_of(job, settings.tokenizer, rows), _bos_id(settings, tokenizer))
-    offered = ledger.kept & (rows.table["split"] == TRAIN)
-    positions, copies = _select(job, ledger, inputs, encoder, used)
-    records = encode_rows(job, rows, positions, encoder)
-    release_freed_memory()
-    copies[~drop_unusable(ledger, positions, records)] = 0
+    offered = ledger.kept.filter(is_training)
+    records = encode_rows(job, rows, _select(job, ledger, encoder, is_used), encoder)
+    drop_unusable(ledger, records.table)
     require_training_rows(ledger, settings.sources)
-
-    splits = _write_streams(job, folder, tokenizer, rows, positions, records, copies)
+    taken = ledger.kept_of(records.table).assign(tokens=lambda frame: frame["length"].astype(np.int64) + 1)
+    splits = _write_streams(job, folder, tokenizer, rows, Records(taken, records.files))
     stats = ledger.write(folder) | {
-        "rows_repeated": int(np.maximum(copies - 1, 0).sum()),
-        "rows_with_lost_bytes": int(np.count_nonzero((records.table["flags"] & LOST_BYTES != 0) & (copies > 0))),
+        "rows_repeated": rows_repeated(taken) if settings.weights else 0,
+        "rows_with_lost_bytes": taken.total(lambda frame: frame["flags"] & LOST_BYTES != 0),
         "tokens": sum(entry["real_tokens"] for entry in splits.values()),
         "dtype": tokenizer.dtype.name,
         "splits": {
             name: {"documents": entry["documents"], "tokens": entry["real_tokens"]} for name, entry in splits.items()
         },
     }
-    training = copies * (rows.table["split"][positions] == TRAIN)
-    mix = Mix(rows, inputs, settings, positions, training, records.table["length"] + 1)
+    mix = Mix(rows, settings, taken.filter(is_training))
     stats |= mix.stats(offered)
     if settings.after:
-        stats["rows_used_earlier"] = int(np.count_nonzero(used[positions] & (training > 0)))
+        stats["rows_used_earlier"] = mix.trained.total(is_used)
     manifest = _corpus_manifest(job, tokenizer, ledger, stats, mix.by_input()) | {"splits": splits}
     write_json(folder / CORPUS_MANIFEST, manifest if _keeps_strided_order(job, manifest) else manifest | PERMUTED)
     write_record_audit(folder, tokenizer)
@@ -98,87 +97,81 @@ def _bos_id(settings: TokenShards, tokenizer: TokenizerInfo) -> int | None:
 
 
 def _select(
-    job: Job[TokenShards], ledger: DropLedger, inputs: Array, encoder: RecordEncoder, used: Array
-) -> tuple[Array, Array]:
-    """The rows to write, and how many times each."""
-    rows, kept = ledger.rows, ledger.kept
+    job: Job[TokenShards], ledger: DropLedger, encoder: RecordEncoder, is_used: Callable[[Frame], Array]
+) -> Table:
+    """The rows to write, with the number of their `copies`."""
+    columns = (*ORIGIN, "input", "split", "text_hash", "bytes")
+    kept = ledger.kept.select(*columns)
     if not job.settings.train_tokens:
-        return np.arange(len(rows), dtype=np.uint32 if len(rows) < 2**32 else np.int64)[kept], np.ones(
-            kept.sum(), np.int8
-        )
+        return once(kept)
 
-    def count_tokens(positions: Array) -> Array:
-        table = encode_rows(job, rows, positions, encoder).table
-        return np.where(table["flags"] & (BAD_ROW | SPECIAL_TOKEN), 0, table["length"].astype(np.int64) + 1)
+    def count_tokens(table: Table) -> Table:
+        return encode_rows(job, ledger.rows, table, encoder).table.assign(tokens=_usable_tokens)
 
-    training = rows.table["split"] == TRAIN
-    candidates, held_out = np.flatnonzero(kept & training), np.flatnonzero(kept & ~training)
-    taken, copies = fill_budget(rows, inputs, candidates, job.settings, job.seed, count_tokens, used)
-    ledger.drop(np.setdiff1d(candidates, taken, assume_unique=True), "over_budget")
-    return np.concatenate([taken, held_out]), np.concatenate([copies, np.ones(len(held_out), np.int32)])
+    taken = fill_budget(ledger, kept.filter(is_training).assign(used=is_used), job.settings, job.seed, count_tokens)
+    return taken.select(*columns, "copies") + once(kept.filter(is_held_out))
 
 
-def _shuffled(rows: Rows, positions: Array, copies: Array, split: int, seed: int) -> Array:
-    """A split's records in stream order, as indices into `positions`."""
-    slots = np.arange(len(positions), dtype=np.min_scalar_type(len(positions)))
-    slots = np.repeat(slots, copies * (rows.table["split"][positions] == split))
-    keys = np.empty(len(slots), np.uint64)
-    for start in range(0, len(slots), ROW_GROUP):
-        part = slots[start : start + ROW_GROUP]
-        copy_number = start + np.arange(len(part)) - np.searchsorted(slots, part)
-        keys[start : start + ROW_GROUP] = scrambled(
-            ~rows.table["text_hash"][positions[part]] + copy_number.astype(np.uint64), seed
-        )
-    return slots[order_of(keys)]
+def _usable_tokens(records: Frame) -> Array:
+    return np.where(records["flags"] & (BAD_ROW | SPECIAL_TOKEN), 0, records["length"].astype(np.int64) + 1)
+
+
+def _shuffled(job: Job[TokenShards], records: Records) -> tuple[list[Table], Shared[ItemFiles]]:
+    """Each split's records in stream order, and the files that hold their ids."""
+    seed, columns = job.seed, (*ORIGIN, "chunk", "start", "length", "key")
+    keyed = records.table.map(with_copies).assign(
+        key=lambda frame: scrambled(~frame["text_hash"] + frame["copy"], seed)
+    )
+    records = Records(keyed.select(*columns, "split"), records.files)
+    if needs_runs(job.workers, sum(os.path.getsize(file.path) for file in records.files.value.files)):
+        records = in_sorted_runs(records)
+    elif job.settings.weights:  # The sort has to know how many records there are, now that some are repeated.
+        records = Records(records.table.stored(), records.files)
+    splits = (of_split(records.table, split).select(*columns) for split in range(len(SPLITS)))
+    return [table.sorted("key", ties="position") for table in splits], records.files
 
 
 def _write_streams(
-    job: Job[TokenShards],
-    folder: Path,
-    tokenizer: TokenizerInfo,
-    rows: Rows,
-    positions: Array,
-    records: Records,
-    copies: Array,
+    job: Job[TokenShards], folder: Path, tokenizer: TokenizerInfo, rows: RowSet, records: Records
 ) -> dict[str, Any]:
     """Writes each split's shards and document index, and returns their part of the manifest."""
     context, width = job.settings.context, tokenizer.dtype.itemsize
-    splits: dict[str, Any] = {}
-    shards = []
-    with job.store.staging() as scratch:
-        for number, split in enumerate(SPLITS):
-            order = _shuffled(rows, positions, copies, number, job.seed)
-            plan, offsets = plan_shards(
-                folder, split, records, order, context=context, shard_tokens=job.settings.shard_tokens, scratch=scratch
-            )
-            write_index(documents_path(folder, split), rows.files, _index_parts(rows, positions, order, offsets))
-            blocks = sum(shard.tokens for shard in plan) // context
-            splits[split] = {"documents": len(order), "real_tokens": int(offsets[-1]), "blocks": blocks, "files": []}
-            shards += [(split, shard) for shard in plan]
-        costs = [shard.tokens * width // 4 for _, shard in shards]
-        write = partial(write_shard, tokenizer)
-        written = job.workers.map(write, [shard for _, shard in shards], label="writing", costs=costs)
+    shuffled, files = _shuffled(job, records)
+    layouts = {
+        split: lay_out(folder, split, table, context=context, shard_tokens=job.settings.shard_tokens)
+        for split, table in zip(SPLITS, shuffled, strict=True)
+    }
+    surveyor = surveyor_for(job, tokenizer.eos_id, sum(layout.real_tokens for layout in layouts.values()))
+    shards = [(split, shard) for split, layout in layouts.items() for shard in layout.shards]
+    # An index is written by one task, so those start first.
+    tasks: list[Callable[[], Any]] = [
+        partial(write_index, documents_path(folder, split), rows.files, layout.records)
+        for split, layout in layouts.items()
+    ]
+    tasks += [partial(write_shard, tokenizer, files, surveyor, shard) for _, shard in shards]
+    costs = [3 * table.cost for table in shuffled] + [len(shard.span) * width // 4 for _, shard in shards]
+    written = job.workers.run(tasks, label="writing", costs=costs)[len(SPLITS) :]
+    splits: dict[str, Any] = {
+        split: {
+            "documents": layout.records.max_rows,
+            "real_tokens": layout.real_tokens,
+            "blocks": sum(len(shard.span) for shard in layout.shards) // context,
+            "files": [],
+        }
+        for split, layout in layouts.items()
+    }
     for (split, shard), (digest, survey) in zip(shards, written, strict=True):
-        remember_survey(job, shard.path, tokenizer.eos_id, survey)
+        remember_survey(job, shard.path, surveyor, survey)
         job.hashed(shard.path, digest)
-        splits[split]["files"].append({"name": shard.path.name, "bytes": shard.tokens * width, "sha256": digest})
+        splits[split]["files"].append({"name": shard.path.name, "bytes": len(shard.span) * width, "sha256": digest})
     return splits
-
-
-def _index_parts(rows: Rows, positions: Array, order: Array, offsets: Array) -> Iterator[IndexPart]:
-    for start in range(0, len(order), ROW_GROUP):
-        origins, bounds = (
-            rows.table[positions[order[start : start + ROW_GROUP]]],
-            offsets[start : start + ROW_GROUP + 1],
-        )
-        yield bounds[:-1], np.diff(bounds), origins["file"], origins["row"]
 
 
 def _corpus_manifest(
     job: Job[TokenShards], tokenizer: TokenizerInfo, ledger: DropLedger, stats: Stats, by_input: Stats
 ) -> dict[str, Any]:
     rows, settings = ledger.rows, job.settings
-    codes, counts = np.unique(rows.table["kind"][ledger.kept], return_counts=True)
+    kinds = ledger.kept.totals(lambda frame: frame["kind"]) if rows.kinds else Counter[int]()
     bos_id = _bos_id(settings, tokenizer)
     shared = "by the recipe's weights" if settings.weights else "by size"
     return {
@@ -204,7 +197,7 @@ def _corpus_manifest(
         "rows_repeated": stats["rows_repeated"],
         "exact_duplicate_rows_removed": stats["dropped"].get("duplicate", 0),
         "source_tokens": by_input,
-        "kinds": {rows.kinds[code]: count for code, count in zip(codes.tolist(), counts.tolist(), strict=True) if code},
+        "kinds": {rows.kinds[code]: kinds[code] for code in sorted(kinds) if code},
         "sources_with_special_tokens": sorted(
             {file.source for file in rows.files if file.allow_special_tokens or file.content.columns.conversation}
         ),

@@ -1,47 +1,54 @@
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import Array, offsets_of, owners, positions_in, strings, to_numpy
+from corpus_assets.core.arrays import Array, groups, offsets_of, owners, strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.tables import Frame, Shared
+from corpus_assets.rows.sampling import read_texts, spot_sample
 from corpus_assets.shards.expected import expected_record
-from corpus_assets.shards.format import Stream, origin_batches, read_spans
+from corpus_assets.shards.format import Stream
 from corpus_assets.shards.index_checks import (
+    document_name,
     held_out_splits_have_rows,
     holdouts_are_barred,
+    index_of,
     indexed_rows,
-    membership,
     no_bytes_lost,
     require_few_unknown,
     require_unflagged,
     rows_balance,
+    spans_of,
     splits_are_disjoint,
 )
 from corpus_assets.shards.mixture_checks import budget_is_met, earlier_stages_are_respected, tokens_follow_weights
 from corpus_assets.shards.settings import TokenShards
-from corpus_assets.shards.survey import Survey, count_id, surveys
-from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE, Rows
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import spot_sample
+from corpus_assets.shards.survey import Survey, count_id, eos_between, surveys
+from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE
 from corpus_assets.tokenizer.format import read_info
 from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 
 @check()
-def index_matches_stream(_job: Job[TokenShards], asset: Asset) -> str:
+def index_matches_stream(job: Job[TokenShards], asset: Asset) -> str:
     """The documents tile each stream with no gap, and only padding follows them, up to a whole window."""
     total = 0
     for split in SPLITS:
         stream = Stream(asset.folder, split)
-        manifest, (starts, lengths) = stream.manifest, read_spans(stream.documents)
-        offsets = offsets_of(lengths)
-        if len(wrong := np.flatnonzero((starts != offsets[:-1]) | (lengths < 1))):
-            raise CheckFailed(f"{split} document {wrong[0]} does not start where the one before it ends.")
-        if offsets[-1] != stream.real_tokens:
-            raise CheckFailed(f"{split}: the index covers {offsets[-1]:,} tokens, the manifest {stream.real_tokens:,}.")
+        manifest, index, end = stream.manifest, index_of(job.workers, asset, split), 0
+        for first, start, stop, gaps in index.results(_tiling):
+            if wrong := [first] if start != end else gaps:
+                raise CheckFailed(f"{split} document {wrong[0]} does not start where the one before it ends.")
+            end = stop
+        if end != stream.real_tokens:
+            raise CheckFailed(f"{split}: the index covers {end:,} tokens, the manifest {stream.real_tokens:,}.")
         blocks = -(-stream.real_tokens // manifest["context"])
         if strays := sorted(set(asset.folder.glob(f"{split}-*.bin")) - set(stream.paths)):
             raise CheckFailed(f"{strays[0]} was not built here, but a trainer would take it for a shard. Move it away.")
@@ -50,8 +57,15 @@ def index_matches_stream(_job: Job[TokenShards], asset: Asset) -> str:
             raise CheckFailed(f"{split}: the files hold {on_disk:,.0f} tokens, not {blocks:,} whole windows.")
         if np.any(stream.read(stream.real_tokens, len(stream)) != manifest["pad_token_id"]):
             raise CheckFailed(f"{split}: something other than padding follows the last document.")
-        total += len(starts)
+        total += index.max_rows
     return f"{total:,} documents."
+
+
+def _tiling(index: Frame) -> tuple[int, int, int, list[int]]:
+    """The first document's number, where it starts and where the last ends, and the first that leaves a gap."""
+    bounds = index["start"][0] + offsets_of(index["length"])
+    wrong = index["number"][(index["start"] != bounds[:-1]) | (index["length"] < 1)]
+    return int(index["number"][0]), int(bounds[0]), int(bounds[-1]), wrong[:1].tolist()
 
 
 @check()
@@ -96,13 +110,18 @@ def records_open_with_bos(job: Job[TokenShards], asset: Asset) -> str:
     if recorded is None:
         return "Records have no BOS, and none is called for."
     for split in SPLITS:
-        stream = Stream(asset.folder, split)
-        starts, _ = read_spans(stream.documents)
-        for first, ids in zip(stream.offsets.tolist(), stream.views(0, len(stream)), strict=False):
-            low, high = np.searchsorted(starts, [first, first + len(ids)])
-            if len(wrong := np.flatnonzero(ids[starts[low:high] - first] != recorded)):
-                raise CheckFailed(f"{split} document {low + wrong[0]} does not start with BOS.")
+        lacks_bos = partial(_lacks_bos, Stream(asset.folder, split), recorded)
+        if wrong := index_of(job.workers, asset, split).filter(lacks_bos).select("number").first("number"):
+            raise CheckFailed(f"{split} document {wrong['number'][0]} does not start with BOS.")
     return f"Every record starts with the id {recorded}."
+
+
+def _lacks_bos(stream: Stream, bos_id: int, index: Frame) -> Array:
+    wrong = np.ones(len(index), bool)
+    for number, members in groups(owners(stream.offsets, index["start"])):
+        for ids in stream.views(*stream.offsets[number : number + 2].tolist()):
+            wrong[members] = ids[index["start"][members] - stream.offsets[number]] != bos_id
+    return wrong
 
 
 @check()
@@ -110,58 +129,51 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
     """Every record ends in EOS, and no plain document has one inside."""
     total = 0
     for split in SPLITS:
-        stream = Stream(asset.folder, split)
-        starts, lengths = read_spans(stream.documents)
-        if not len(starts):
-            continue
-        found = Survey.joined(surveys(job, stream)).eos_positions
-        found = found[found < stream.real_tokens]
-        if stream.manifest.get("bos_token_id") == stream.manifest["eos_token_id"]:  # as in OPT
-            found = np.setdiff1d(found, starts, assume_unique=True)
-        ends = starts + lengths - 1
-        total += len(ends)
-        if np.array_equal(found, ends):
-            continue
-        at = np.searchsorted(found, ends)
-        if len(open_ended := np.flatnonzero(np.append(found, -1)[at] != ends)):
-            raise CheckFailed(f"{split} document {open_ended[0]} does not end in EOS.")
-        exempt = strings(stream.manifest["sources_with_special_tokens"]).cast("string")
-        batches = origin_batches(stream.documents)
-        may_hold = np.concatenate([to_numpy(pc.is_in(batch["source"], exempt)) for batch in batches])
-        holders = owners(starts, np.delete(found, at))
-        if len(plain := holders[~may_hold[holders]]):
-            raise CheckFailed(f"{split} document {plain[0]} is plain text, yet has an EOS inside.")
+        stream, index = Stream(asset.folder, split), index_of(job.workers, asset, split)
+        for problem in index.results(partial(_eos_problem, stream.manifest, index.share(surveys(job, stream)))):
+            if problem:
+                raise CheckFailed(f"{split} {problem}.")
+        total += index.max_rows
     return f"{total:,} records."
+
+
+def _eos_problem(manifest: dict[str, Any], surveyed: Shared[list[Survey]], index: Frame) -> str | None:
+    starts, ends = index["start"], index["start"] + index["length"] - 1
+    found = eos_between(surveyed.value, starts[0], ends[-1] + 1)
+    if manifest.get("bos_token_id") == manifest["eos_token_id"]:  # as in OPT
+        found = np.setdiff1d(found, starts, assume_unique=True)
+    if np.array_equal(found, ends):
+        return None
+    at = np.searchsorted(found, ends)
+    if len(open_ended := index["number"][np.append(found, -1)[at] != ends]):
+        return f"document {open_ended[0]} does not end in EOS"
+    exempt = strings(manifest["sources_with_special_tokens"])
+    may_hold = to_numpy(pc.is_in(index.column("source").cast(pa.large_string()), exempt))
+    holders = owners(starts, np.delete(found, at))
+    plain = index["number"][holders[~may_hold[holders]]]
+    return f"document {plain[0]} is plain text, yet has an EOS inside" if len(plain) else None
 
 
 @check()
 def flagged_rows_are_left_out(job: Job[TokenShards], asset: Asset) -> str:
     """No record is a conversation whose label is false, or one with a reply that a loss flag bars."""
-    return require_unflagged(*indexed_rows(job, asset), UNDESIRABLE | FLAGGED_REPLY)
-
-
-def _distinct_rows(rows: Rows, by_split: list[Array]) -> Array:
-    return np.arange(len(rows), dtype=by_split[0].dtype)[membership(rows, by_split) > 0]
+    return require_unflagged(indexed_rows(job, asset), UNDESIRABLE | FLAGGED_REPLY)
 
 
 @check()
 def samples_match_reference(job: Job[TokenShards], asset: Asset) -> str:
     """Sampled records, reread from their files and encoded by `tokenizers` alone, are byte-equal."""
     tokenizer = read_info(job.input(job.settings.tokenizer).folder)
-    rows, by_split = indexed_rows(job, asset)
-    positions = spot_sample(rows, _distinct_rows(rows, by_split), job.seed)
-    texts = dict(zip(positions.tolist(), read_texts(job, rows, positions), strict=True))
-    compared = 0
-    for split, indexed in zip(SPLITS, by_split, strict=True):
-        stream = Stream(asset.folder, split)
-        starts, lengths = read_spans(stream.documents)
-        for index in np.flatnonzero(positions_in(positions, indexed) >= 0)[: 2 * len(positions)].tolist():
-            file = rows.files[rows.table["file"][indexed[index]]]
-            ids = expected_record(tokenizer, texts[indexed[index]], file, stream.manifest.get("bos_token_id"))
-            if not np.array_equal(stream.read(starts[index], starts[index] + lengths[index]), ids):
-                raise CheckFailed(f"{split} document {index} is not what {rows.place(indexed[index])} encodes to.")
-            compared += 1
-    return f"{compared:,} records are byte-equal."
+    rows, documents = indexed_rows(job, asset)
+    sample = spot_sample(rows, documents, job.seed)
+    streams = {split: Stream(asset.folder, split) for split in SPLITS}
+    found = zip(read_texts(job, rows, sample), spans_of(job, asset, sample), strict=True)
+    for number, (text, (split, span)) in enumerate(found):
+        stream, file = streams[split], rows.files[sample["file"][number]]
+        expected = expected_record(tokenizer, text, file, stream.manifest.get("bos_token_id"))
+        if not np.array_equal(stream.read(span.start, span.stop), expected):
+            raise CheckFailed(f"{document_name(sample, number)} is not what {rows.place(sample, number)} encodes to.")
+    return f"{len(sample):,} records are byte-equal."
 
 
 CHECKS = [

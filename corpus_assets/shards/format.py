@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,12 @@ from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.manifest import read_json
 from corpus_assets.sources.format import ROW_GROUP, SPLITS, SourceFile, origin_columns
 
+if TYPE_CHECKING:  # The loaders import this module, and have no use for workers.
+    from corpus_assets.core.tables import Table
+
 CORPUS_MANIFEST = "corpus_manifest.json"
 RECORD_AUDIT = "split_record_audit.json"
 PERMUTED = {"batch_order": "feistel"}  # in the manifest; shards without it are read in strides
-IndexPart = tuple[Array, Array, Array, Array]  # start, length, file number and row of consecutive documents
 
 
 def shard_name(split: str, number: int) -> str:
@@ -37,15 +39,16 @@ def documents_path(folder: Path, split: str) -> Path:
     return folder / f"{split}.documents.parquet"
 
 
-def write_index(path: Path, files: Sequence[SourceFile], parts: Iterable[IndexPart]) -> None:
-    def table(starts: Array, lengths: Array, file: Array, row: Array) -> pa.Table:
-        spans = {"start": to_arrow(starts.astype(np.int64)), "length": to_arrow(lengths.astype(np.int64))}
-        return pa.table(spans | origin_columns(files, file, row))
-
-    schema = table(*np.empty((4, 0), np.int64)).schema
+def write_index(path: Path, files: Sequence[SourceFile], documents: Table) -> None:
+    """The table has each document's `offset` in the stream, its `tokens`, and its `file` and `row`."""
+    schema = pa.schema(
+        {"start": pa.int64(), "length": pa.int64(), "source": pa.string(), "file": pa.string(), "row": pa.int64()}
+    )
     with pq.ParquetWriter(path, schema, use_dictionary=["source", "file"]) as writer:
-        for part in parts:
-            writer.write_table(table(*part), ROW_GROUP)
+        for frame in documents.frames(ROW_GROUP):
+            spans = [to_arrow(frame[name].astype(np.int64, copy=False)) for name in ("offset", "tokens")]
+            origins = origin_columns(files, frame["file"], frame["row"])
+            writer.write_table(pa.table([*spans, *origins.values()], schema), ROW_GROUP)
 
 
 def read_spans(path: Path) -> tuple[Array, Array]:

@@ -3,49 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import combinations
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, positions_in
+from corpus_assets.core.arrays import Array, groups
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
+from corpus_assets.core.parallel.workers import Workers
 from corpus_assets.core.stage import Job, check
-from corpus_assets.shards.format import documents_path, origin_batches
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.rows.checks import first_equal, having
+from corpus_assets.shards.format import documents_path
 from corpus_assets.sources.checks import require_balance, rows_offered
-from corpus_assets.sources.format import SPLITS, TRAIN, RowFinder, Rows, read_rows
-from corpus_assets.sources.selection import input_rows
+from corpus_assets.sources.format import SPLITS, TEST, TRAIN, VALIDATION
+from corpus_assets.sources.row_set import ORIGIN, RowSet, input_rows, open_rows
 
 
-def indexed_rows(job: Job[Any], asset: Asset) -> tuple[Rows, list[Array]]:
-    """The sources' rows, and for each split the position among them of each document."""
-    if indexed_rows not in job.memo:  # three checks share them
-        rows, _ = input_rows(job, job.settings.sources)
-        job.memo[indexed_rows] = rows, indexed_positions(rows, asset)
+class Indexed(NamedTuple):
+    """An asset's documents, joined with the rows that they were made from."""
+
+    rows: RowSet
+    documents: Table  # with the row's columns, the split that it is `listed_in`, and its `number` there
+
+    def of_split(self, split: int) -> Table:
+        return self.documents.filter(lambda frame: frame["listed_in"] == split)
+
+
+def indexed_rows(job: Job[Any], asset: Asset) -> Indexed:
+    if indexed_rows not in job.memo:  # Several checks share them.
+        job.memo[indexed_rows] = indexed_in(input_rows(job, job.settings.sources), asset)
     return job.memo[indexed_rows]
 
 
-def indexed_positions(rows: Rows, asset: Asset) -> list[Array]:
-    finder = RowFinder(rows)
-    by_split = []
-    for split in SPLITS:
-        found = [finder.positions(batch) for batch in origin_batches(documents_path(asset.folder, split))]
-        positions = np.concatenate([np.empty(0, np.int32), *found])
-        if len(unknown := np.flatnonzero(positions < 0)):
-            raise CheckFailed(f"{split} document {unknown[0]} names a row that no source holds.")
-        by_split.append(positions)
-    return by_split
+def index_of(workers: Workers, asset: Asset, split: str) -> Table:
+    return Table.of_parquet(workers, documents_path(asset.folder, split))
 
 
-def membership(rows: Rows, by_split: list[Array]) -> Array:
-    """For each row, a bit for each split that holds it."""
-    bits = np.zeros(len(rows), np.uint8)
-    for split, positions in enumerate(by_split):
-        bits[positions] |= 1 << split
-    return bits
+def indexed_in(rows: RowSet, asset: Asset) -> Indexed:
+    indexed = joined_with_rows(rows, [index_of(rows.table.workers, asset, split) for split in SPLITS])
+    if unknown := indexed.documents.filter(lambda frame: frame["position"] < 0).first("number"):
+        raise CheckFailed(f"{document_name(unknown)} names a row that no source holds.")
+    return indexed
+
+
+def joined_with_rows(rows: RowSet, by_split: list[Table]) -> Indexed:
+    named = Table(rows.table.workers, [])
+    for split, table in enumerate(by_split):
+        named += table.map(partial(_listed_in, split))
+    columns = (*ORIGIN, "input", "text_hash", "key_hash", "bytes", "split", "flags", "listed_in", "number", "length")
+    return Indexed(rows, rows.find(named).select(*columns).stored("checking"))
+
+
+def _listed_in(split: int, frame: Frame) -> Frame:
+    return frame.select("source", "file", "row", "number", "length") | {
+        "listed_in": np.full(len(frame), split, np.uint8)
+    }
+
+
+def document_name(documents: Frame, number: int = 0) -> str:
+    return f"{SPLITS[documents['listed_in'][number]]} document {documents['number'][number]}"
+
+
+def documents_of(indexed: Indexed, some: Frame) -> Table:
+    """All that were made from these rows."""
+    positions = some["position"]
+    return indexed.documents.filter(lambda frame: np.isin(frame["position"], positions))
+
+
+def spans_of(job: Job[Any], asset: Asset, documents: Frame) -> list[tuple[str, slice]]:
+    """For each of a few documents, its split and its place in that split's tokens."""
+    starts = np.zeros(len(documents), np.int64)
+    for split, members in groups(documents["listed_in"]):
+        starts[members] = index_of(job.workers, asset, SPLITS[split]).take(documents["number"][members], "start")[
+            "start"
+        ]
+    spans = zip(documents["listed_in"].tolist(), starts.tolist(), documents["length"].tolist(), strict=True)
+    return [(SPLITS[split], slice(start, start + length)) for split, start, length in spans]
 
 
 def _document_counts(asset: Asset) -> dict[str, int]:
@@ -55,7 +92,7 @@ def _document_counts(asset: Asset) -> dict[str, int]:
 @check()
 def splits_are_disjoint(job: Job[Any], asset: Asset) -> str:
     """No text or split key is in two splits, and none that one of its sources holds out is trained on."""
-    return require_disjoint(*indexed_rows(job, asset))
+    return require_disjoint(indexed_rows(job, asset))
 
 
 @check()
@@ -64,48 +101,70 @@ def holdouts_are_barred(job: Job[Any], asset: Asset) -> str:
     return require_barred(job, lambda: indexed_rows(job, asset))
 
 
-def require_barred(job: Job[Any], indexed: Callable[[], tuple[Rows, list[Array]]]) -> str:
+def _row_table_of(job: Job[Any], holdout: Asset) -> RowSet:
+    return open_rows(job.workers, holdout.folder)
+
+
+def require_barred(
+    job: Job[Any], indexed: Callable[[], Indexed], rows_of: Callable[[Job[Any], Asset], RowSet] = _row_table_of
+) -> str:
     """It goes by the holdouts as they are published now, which the asset may know nothing of."""
     if not (holdouts := list(dict.fromkeys([*job.recipe.holdouts, *job.recipe.holdouts_of(job.name)]))):
         return "The recipe holds no source out whole."
-    rows, by_split = indexed()
-    training, count = rows.table[by_split[TRAIN]], 0
+    rows, training, count = indexed().rows, indexed().of_split(TRAIN), 0
     for name in holdouts:
         if (holdout := job.store.published(name)) is None:
             raise CheckFailed(f"{name} has not been built, so its rows may be trained on. Build again.")
-        held = read_rows(holdout.folder).table
-        held = held[held["split"] != TRAIN]
-        shared = np.isin(training["text_hash"], held["text_hash"]) | np.isin(training["key_hash"], held["key_hash"])
-        if shared.any():
-            raise CheckFailed(
-                f"{np.count_nonzero(shared):,} training rows are held out in {name}, the first being "
-                f"{rows.place(by_split[TRAIN][shared][0])}. Build again to drop them."
-            )
-        count += len(held)
+        held = rows_of(job, holdout).held_out.select("text_hash", "key_hash").stored()
+        for field in ("text_hash", "key_hash"):
+            if first := (shared := having(training.select(*ORIGIN, field), held, field)).first():
+                raise CheckFailed(
+                    f"{shared.count():,} training rows are held out in {name}, the first being "
+                    f"{rows.place(first)}. Build again to drop them."
+                )
+        count += held.max_rows
     return f"None of the {count:,} rows of {format_list(holdouts)} is trained on."
 
 
-def require_disjoint(rows: Rows, by_split: list[Array]) -> str:
-    table, member = rows.table, membership(rows, by_split)
-    held_out = np.concatenate([table[table["split"] != TRAIN], rows.withheld])
-    pairs = [(first, table[by_split[second]], f"in {SPLITS[second]}") for first, second in combinations(range(3), 2)]
-    for split, others, where in [*pairs, (TRAIN, held_out, "held out")]:
-        for field, what in (("text_hash", "text"), ("key_hash", "split key")):
-            found = positions_in(others[field], table[field])
-            if len(shared := np.flatnonzero((found >= 0) & (member & (1 << split) != 0))):
-                place, other = rows.place(shared[0]), others[found[shared[0]]]
-                raise CheckFailed(
-                    f"{place} is in {SPLITS[split]}, but its {what} is {where}: "
-                    f"{rows.files[other['file']].name} row {other['row']}. {len(shared):,} rows are like that."
-                )
-    return ", ".join(f"{len(positions):,} {split}" for split, positions in zip(SPLITS, by_split, strict=True)) + "."
+_HELD_OUT = len(SPLITS)  # in place of a split, for a row that a source holds out
 
 
-def require_unflagged(rows: Rows, by_split: list[Array], flags: int) -> str:
-    for split, positions in zip(SPLITS, by_split, strict=True):
-        if len(wrong := positions[rows.table["flags"][positions] & flags != 0]):
-            raise CheckFailed(f"{rows.place(wrong[0])} is in {split}, though its data says not to train on it.")
-    return f"{np.count_nonzero(rows.table['flags'] & flags):,} such rows were offered, and none was taken."
+def require_disjoint(indexed: Indexed) -> str:
+    rows, documents = indexed
+    held_out = rows.held_out.assign(listed_in=lambda frame: np.full(len(frame), _HELD_OUT, np.uint8))
+    barring = documents.filter(lambda frame: frame["listed_in"] != TRAIN) + held_out
+    barring = barring.select("file", "row", "listed_in", "text_hash", "key_hash").stored()
+    for name, what in (("text_hash", "text"), ("key_hash", "split key")):
+        shared = documents.select(*ORIGIN, "listed_in", name).join(barring, name, partial(_in_two_places, name))
+        if first := shared.first():
+            where = "held out" if first["other"][0] == _HELD_OUT else f"in {SPLITS[first['other'][0]]}"
+            raise CheckFailed(
+                f"{rows.place(first)} is in {SPLITS[first['listed_in'][0]]}, but its {what} is {where}: "
+                f"{rows.files[first['other_file'][0]].name} row {first['other_row'][0]}. "
+                f"{shared.count():,} rows are like that."
+            )
+    counts = documents.totals(lambda frame: frame["listed_in"])
+    return ", ".join(f"{counts[number]:,} {split}" for number, split in enumerate(SPLITS)) + "."
+
+
+def _in_two_places(name: str, documents: Frame, barring: Frame) -> Frame:
+    found = []
+    for split, barred_by in ((TRAIN, [VALIDATION, TEST, _HELD_OUT]), (VALIDATION, [TEST])):
+        own, others = documents[documents["listed_in"] == split], barring[np.isin(barring["listed_in"], barred_by)]
+        equal = first_equal(own[name], others[name])
+        own, others = own[equal >= 0], others[equal[equal >= 0]]
+        found.append(own | {"other": others["listed_in"], "other_file": others["file"], "other_row": others["row"]})
+    return Frame.concat(found)
+
+
+def require_unflagged(indexed: Indexed, flags: int) -> str:
+    def is_flagged(frame: Frame) -> Array:
+        return frame["flags"] & flags != 0
+
+    if wrong := indexed.documents.filter(is_flagged).first():
+        split = SPLITS[wrong["listed_in"][0]]
+        raise CheckFailed(f"{indexed.rows.place(wrong)} is in {split}, though its data says not to train on it.")
+    return f"{indexed.rows.table.total(is_flagged):,} such rows were offered, and none was taken."
 
 
 def require_few_unknown(job: Job[Any], unknown: int, total: int) -> str:

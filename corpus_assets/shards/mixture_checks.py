@@ -3,39 +3,41 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array
+from corpus_assets.core.arrays import Array, strings, to_numpy
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, check
+from corpus_assets.core.tables import Frame, RowMask, Table
+from corpus_assets.rows.checks import having
 from corpus_assets.shards.earlier_stages import earlier_stages
-from corpus_assets.shards.format import documents_path, origin_batches, read_spans
-from corpus_assets.shards.index_checks import indexed_positions, indexed_rows
+from corpus_assets.shards.index_checks import Indexed, index_of, indexed_in, indexed_rows
 from corpus_assets.shards.settings import Mixture, TokenShards
-from corpus_assets.sources.format import TRAIN, RowFinder, Rows
+from corpus_assets.sources.format import TRAIN
 from corpus_assets.sources.ledger import DROPPED
-from corpus_assets.sources.selection import input_rows
+from corpus_assets.sources.row_set import ORIGIN
 
 SHARE_TOLERANCE = 0.01
 
 
-def require_shares(settings: Mixture, asset: Asset, rows: Rows, inputs: Array, trained: Array) -> str:
-    """`trained` is the position among `rows` of each training document, and `inputs` has each row's entry."""
-    weights, (_, lengths) = settings.weights or {}, read_spans(documents_path(asset.folder, "train"))
-    pairs, inverse = np.unique(
-        inputs[trained].astype(np.int64) * len(rows.files) + rows.table["file"][trained], return_inverse=True
-    )
+def require_shares(settings: Mixture, asset: Asset, indexed: Indexed) -> str:
+    weights, files, trained = settings.weights or {}, indexed.rows.files, indexed.of_split(TRAIN)
+    count, length_of = len(files), itemgetter("length")
     tokens: Counter[str] = Counter()
-    for pair, count in zip(pairs.tolist(), np.bincount(inverse, lengths), strict=True):
-        entry, origin = settings.sources[pair // len(rows.files)], rows.files[pair % len(rows.files)].source
-        tokens[entry if entry in weights else origin] += int(count)
+    for pair, total in trained.totals(
+        lambda frame: frame["input"].astype(np.int64) * count + frame["file"], length_of
+    ).items():
+        entry, origin = settings.sources[pair // count], files[pair % count].source
+        tokens[entry if entry in weights else origin] += total
     # A row is taken whole, with all of its examples where it has several.
-    longest = np.bincount(trained, lengths).max() if asset.manifest.stats.get("further_examples") else lengths.max()
+    longest = max(trained.results(partial(_longest, bool(asset.manifest.stats.get("further_examples")))))
     for name in {**weights, **tokens}:
         wanted = (settings.train_tokens or 0) * weights.get(name, 0) / sum(weights.values())
         if name not in weights or not wanted - 1 < tokens[name] < wanted + longest + 1:
@@ -43,13 +45,17 @@ def require_shares(settings: Mixture, asset: Asset, rows: Rows, inputs: Array, t
     return ", ".join(f"{name} {tokens[name] / tokens.total():.1%}" for name in weights) + "."
 
 
+def _longest(by_row: bool, documents: Frame) -> int:
+    owners = np.unique(documents["position"], return_inverse=True)[1] if by_row else np.arange(len(documents))
+    return int(np.bincount(owners, documents["length"]).max())
+
+
 @check()
 def tokens_follow_weights(job: Job[TokenShards], asset: Asset) -> str:
     """Each weight has its share of `train_tokens`, and less than one record more."""
     if not job.settings.weights:
         return "There are no weights."
-    rows, inputs = input_rows(job, job.settings.sources)
-    return require_shares(job.settings, asset, rows, inputs, indexed_rows(job, asset)[1][TRAIN])
+    return require_shares(job.settings, asset, indexed_rows(job, asset))
 
 
 @check(blocking=False)
@@ -77,28 +83,42 @@ def earlier_stages_are_respected(job: Job[TokenShards], asset: Asset) -> str:
     """No source repeats a row of a stage under `after` while it has unused ones, and no stage leaks into another."""
     if not job.settings.after:
         return "No stage comes before this one."
-    rows, by_split = indexed_rows(job, asset)
-    table, finder, seen = rows.table, RowFinder(rows), np.zeros(len(rows), bool)
-    for stage, theirs in earlier_stages(job):
-        their_splits = indexed_positions(theirs, stage)
-        their_training, their_rest = theirs.table[their_splits[TRAIN]], theirs.table[np.concatenate(their_splits[1:])]
-        for ours, others in ((by_split[TRAIN], their_rest), (np.concatenate(by_split[1:]), their_training)):
+    ours = indexed_rows(job, asset)
+    rows, seen = ours.rows, RowMask(ours.rows.table, len(ours.rows))
+    for stage, their_rows in earlier_stages(job):
+        theirs = indexed_in(their_rows, stage)
+        for own, others in ((ours.of_split(TRAIN), _evaluated(theirs)), (_evaluated(ours), theirs.of_split(TRAIN))):
             for field in ("text_hash", "key_hash"):
-                if len(leaks := ours[np.isin(table[field][ours], others[field])]):
-                    raise CheckFailed(f"{rows.place(leaks[0])} is trained on in one stage, and held out in another.")
-        seen |= np.isin(table["text_hash"], their_training["text_hash"])
-        for batch in origin_batches(documents_path(stage.folder, "train")):
-            seen |= np.isin(np.arange(len(rows)), finder.positions(batch))
-    repeats = by_split[TRAIN][seen[by_split[TRAIN]]]
-    if len(repeats) and not job.settings.train_tokens:
-        raise CheckFailed(f"{rows.place(repeats[0])} was trained on in an earlier stage, and no budget calls for it.")
-    _, inputs = input_rows(job, job.settings.sources)
+                if leak := having(own.select(*ORIGIN, field), others, field).first():
+                    raise CheckFailed(f"{rows.place(leak)} is trained on in one stage, and held out in another.")
+        seen.mark(having(rows.table.select("position", "text_hash"), theirs.of_split(TRAIN), "text_hash"))
+        seen.mark(rows.find(index_of(job.workers, stage, "train")).filter(lambda frame: frame["position"] >= 0))
+    is_seen = seen.test()
+    repeats = ours.of_split(TRAIN).filter(is_seen)
+    if not job.settings.train_tokens and (first := repeats.first()):
+        raise CheckFailed(f"{rows.place(first)} was trained on in an earlier stage, and no budget calls for it.")
     names = sorted({file.source for file in rows.files})
-    origins = np.array([names.index(file.source) for file in rows.files])[table["file"]]
-    groups = inputs.astype(np.int64) * len(names) + origins
-    with pq.ParquetFile(asset.folder / DROPPED) as dropped:
-        for batch in dropped.iter_batches():
-            spare = finder.positions(batch.filter(pc.equal(batch["reason"], "over_budget")))
-            if len(unused := spare[~seen[spare] & np.isin(groups[spare], groups[repeats])]):
-                raise CheckFailed(f"{rows.place(unused[0])} is unused, yet its source repeats an earlier stage's rows.")
-    return f"{len(repeats):,} of {len(by_split[TRAIN]):,} training records were in an earlier stage."
+    source_of = rows.by_file(lambda file: names.index(file.source))
+
+    def group_of(frame: Frame) -> Array:
+        return frame["input"].astype(np.int64) * len(names) + source_of(frame)
+
+    repeating = repeats.totals(group_of)
+    spare = (
+        Table.of_parquet(job.workers, asset.folder / DROPPED).filter(_is_over_budget).select("source", "file", "row")
+    )
+    if (
+        unused := rows.find(spare)
+        .filter(lambda frame: ~is_seen(frame) & np.isin(group_of(frame), list(repeating)))
+        .first()
+    ):
+        raise CheckFailed(f"{rows.place(unused)} is unused, yet its source repeats an earlier stage's rows.")
+    return f"{repeating.total():,} of {ours.of_split(TRAIN).count():,} training records were in an earlier stage."
+
+
+def _evaluated(indexed: Indexed) -> Table:
+    return indexed.documents.filter(lambda frame: frame["listed_in"] != TRAIN)
+
+
+def _is_over_budget(lines: Frame) -> Array:
+    return to_numpy(pc.is_in(lines.column("reason").cast(pa.large_string()), strings(["over_budget"])))

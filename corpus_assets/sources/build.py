@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import pairwise
+from collections.abc import Iterable
 from pathlib import Path
 
-import msgspec
-import numpy as np
-
 from corpus_assets.core import markdown
-from corpus_assets.core.arrays import Array, groups, offsets_of
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import format_list
@@ -21,19 +15,15 @@ from corpus_assets.sources.files.expected import require_expected
 from corpus_assets.sources.files.handles import hashed_handles, identities
 from corpus_assets.sources.files.listing import ListedFile, Listing, find_files
 from corpus_assets.sources.files.split_names import splits_by_name
-from corpus_assets.sources.format import ROW, SPLITS, TRAIN, Rows, SourceFile, compacted, read_files, write_rows
+from corpus_assets.sources.format import SPLITS, SourceFile, read_files
 from corpus_assets.sources.formats import format_of
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.reading import READER_VERSION, FileRange
-from corpus_assets.sources.scan import BAD, EMPTY, KEPT, MAX_UNREAD, MORE_UNREAD, SCANNED, Scanned, Summary, scan
+from corpus_assets.sources.reading import READER_VERSION
+from corpus_assets.sources.row_set import ORIGIN, RowSet
+from corpus_assets.sources.scan import BAD, EMPTY, KEPT, MAX_UNREAD, MORE_UNREAD, Summary
+from corpus_assets.sources.scanned import ScannedFile, scan_files
 from corpus_assets.sources.settings import Source
-from corpus_assets.sources.splits import assign_splits
 from corpus_assets.sources.survey import survey_all
-from corpus_assets.sources.work_units import Member, plan_units
-
-ScannedFile = list[tuple[FileRange, Summary]]
-# Where in the table a piece starts, its SCANNED, and its bad rows' messages by their place in the piece.
-ScannedPiece = tuple[int, Array, dict[int, str]]
 
 
 def file_identities(job: Job[Source]) -> dict[str, str]:
@@ -53,32 +43,27 @@ def build(job: Job[Source], folder: Path) -> Stats:
     if job.settings.manifest:
         hashes = {handle.name: sha256 for handle, sha256 in hashed}
         require_expected(job.recipe, job.settings.manifest, hashes, listing.skipped)
-    scanned, scanned_rows = _scan_files(job, survey_all(job, hashed))
-    table, verdicts, messages = _row_table(scanned, scanned_rows, declared, job.settings)
-    bad = np.flatnonzero(verdicts == BAD)
-    if len(bad) > job.settings.max_bad_rows:
-        raise CorpusError(_bad_rows_message(job, scanned, len(bad), any_kept=KEPT in verdicts))
-    summaries = [summary for file in scanned for _, summary in file]
-    files = [_describe(job, file, job.settings.max_bad_rows - len(bad)) for file in scanned]
+    scanned = scan_files(job, survey_all(job, hashed))
+    table = scanned.table(job, declared)
+    verdicts = table.totals(lambda frame: frame["verdict"])
+    if verdicts[BAD] > job.settings.max_bad_rows:
+        raise CorpusError(_bad_rows_message(job, scanned.files, verdicts[BAD], any_kept=KEPT in verdicts))
+    summaries = [summary for file in scanned.files for _, summary in file]
+    files = [_describe(job, file, job.settings.max_bad_rows - verdicts[BAD]) for file in scanned.files]
     if hollow := [file.name for file in files if not file.rows]:
         job.observer.note(f"No rows in {format_list(hollow)}.")
     kinds = {code: label for summary in summaries for code, label in summary.kinds.items()}
-    ledger = DropLedger(Rows(files, table, table[:0], kinds))
-    ledger.drop(np.flatnonzero(verdicts == EMPTY), "empty")
-    ledger.drop_bad(messages)
-    stats = ledger.write(folder)
-    kept = compacted(table, ledger.kept)
-    write_rows(folder, Rows(files, kept, table[:0], kinds))
-    return (
-        stats
-        | row_stats(kept)
-        | {
-            "rows_repaired": sum(summary.repaired for summary in summaries),
-            "unread_columns": unread_in(summaries),
-            "files": len(files),
-            "file_bytes": sum(file.bytes for file in files),
-        }
-    )
+    ledger = DropLedger(RowSet.of(files, table, kinds=kinds))
+    if verdicts[EMPTY]:
+        ledger.drop(ledger.rows.table.filter(lambda frame: frame["verdict"] == EMPTY).select(*ORIGIN), "empty")
+    if verdicts[BAD]:
+        ledger.drop_where(lambda frame: frame["verdict"] == BAD, "bad_row")
+    return ledger.write_with_rows(folder, withholds=False) | {
+        "rows_repaired": sum(summary.repaired for summary in summaries),
+        "unread_columns": unread_in(summaries),
+        "files": len(files),
+        "file_bytes": sum(file.bytes for file in files),
+    }
 
 
 def unread_in(summaries: Iterable[Summary]) -> dict[str, int]:
@@ -91,11 +76,6 @@ def unread_in(summaries: Iterable[Summary]) -> dict[str, int]:
     return dict(Counter(dict(ranked[:MAX_UNREAD])) + Counter({MORE_UNREAD: rest}))
 
 
-def row_stats(table: Array) -> Stats:
-    counts = np.bincount(table["split"], minlength=len(SPLITS)).tolist()
-    return {"splits": dict(zip(SPLITS, counts, strict=True)), "text_bytes": int(table["bytes"].sum())}
-
-
 def _data_files(job: Job[Source], listing: Listing) -> list[ListedFile]:
     if listing.skipped:
         job.observer.note(f"Not read, as their names are not those of data files: {format_list(listing.skipped, 5)}.")
@@ -106,37 +86,6 @@ def _data_files(job: Job[Source], listing: Listing) -> list[ListedFile]:
     if 0 < len(documents) < len(files) and not job.settings.separator:
         job.observer.note(f"Read as one document each: {format_list(documents)}. Use `exclude` if they are not data.")
     return files
-
-
-def _scan_files(job: Job[Source], surveyed: list[list[FileRange]]) -> tuple[list[ScannedFile], Iterator[ScannedPiece]]:
-    """The summaries, and the rows, which are read from the cache one work unit at a time."""
-    pieces = [piece for file in surveyed for piece in file]
-    planned, cache = plan_units(job, [Member(piece, 1, "") for piece in pieces], "rows"), job.cache("rows", [])
-    counts = {file[0].handle.name: len(file) for file in surveyed}
-    costs = []
-    for unit in planned.units:
-        size = sum(piece.handle.bytes // counts[piece.handle.name] for piece in unit.pieces)
-        slowness = 4 if unit.pieces[0].content.compression else 1
-        unseen = not cache.path(unit.key).exists()
-        job.work["bytes_scanned"] += unseen * size
-        costs.append(unseen * (size * slowness + unit.opening_cost))
-    summaries = job.workers.map(partial(scan, cache), planned.units, label="scanning", costs=costs)
-    own = [summaries[number][slot] for number, slot in planned.places]
-    starts = offsets_of([summary.rows for summary in own]).tolist()
-
-    def rows() -> Iterator[ScannedPiece]:
-        for number, users in groups(np.array([number for number, _ in planned.places])):
-            entry = cache.require(planned.units[number].key)
-            found, messages = np.frombuffer(entry.payload, SCANNED), msgspec.convert(entry.meta, Scanned).messages
-            bounds = offsets_of([summary.rows for summary in summaries[number]]).tolist()
-            for user in users.tolist():
-                slot = planned.places[user][1]
-                own = found[bounds[slot] : bounds[slot + 1]]
-                bad = np.flatnonzero(own["verdict"] == BAD).tolist() if messages else []
-                yield starts[user], own, {row: messages[bounds[slot] + row] for row in bad}
-
-    pending = iter(own)
-    return [[(piece, next(pending)) for piece in file] for file in surveyed], rows()
 
 
 def _declared_splits(job: Job[Source], found: list[ListedFile]) -> dict[str, int]:
@@ -156,36 +105,6 @@ def _declared_splits(job: Job[Source], found: list[ListedFile]) -> dict[str, int
         names = [name for name in declared if declared[name] == split]
         job.observer.note(f"Held out as {SPLITS[split]}, going by the name: {format_list(names)}.")
     return declared
-
-
-def _row_table(
-    scanned: list[ScannedFile], found: Iterator[ScannedPiece], declared: dict[str, int], settings: Source
-) -> tuple[Array, Array, dict[int, str]]:
-    """Every row, its verdict, and the messages of as many bad rows as are allowed."""
-    counts = [sum(summary.rows for _, summary in file) for file in scanned]
-    table = np.empty(sum(counts), ROW)
-    files, rows_in_file = table["file"], table["row"]
-    for number, (start, stop) in enumerate(pairwise(offsets_of(counts).tolist())):
-        files[start:stop], rows_in_file[start:stop] = number, np.arange(stop - start)
-    verdicts, buckets = np.empty(len(table), np.uint8), np.empty(len(table), np.uint16)
-    fields = ("text_hash", "text_hash_low", "key_hash", "bytes", "kind", "flags", "split")
-    columns: dict[str, Array] = {field: table[field] for field in fields}
-    columns |= {"verdict": verdicts, "bucket": buckets}
-    messages: dict[int, str] = {}
-    for start, rows, problems in found:
-        for field, column in columns.items():
-            column[start : start + len(rows)] = rows[field]
-        if len(messages) < settings.max_bad_rows:
-            messages |= {start + row: problem for row, problem in problems.items()}
-    if settings.split:
-        table["split"] = SPLITS.index(settings.split)
-        return table, verdicts, messages
-    # Where both a row and its file's name hold it out, test comes before validation.
-    by_name = np.array([declared.get(file[0][0].handle.name, TRAIN) for file in scanned], np.uint8)
-    own = np.maximum(table["split"], by_name[table["file"]])
-    by_hash = assign_splits(table["key_hash"], buckets, settings.validation, settings.test)
-    table["split"] = np.where(own == TRAIN, by_hash, own)
-    return table, verdicts, messages
 
 
 def _describe(job: Job[Source], file: ScannedFile, allowance: int) -> SourceFile:

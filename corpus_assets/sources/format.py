@@ -3,34 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, offsets_of, strings, to_arrow, to_numpy
+from corpus_assets.core.arrays import Array, strings, to_arrow
+
+if TYPE_CHECKING:  # The loaders import this module, and need neither.
+    from corpus_assets.core.stage import Stats
+    from corpus_assets.core.tables import Table
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 ROW_GROUP = 1 << 18
-FILES, ROWS = "files.json", "rows.parquet"
+FILES, ROWS, WITHHELD = "files.json", "rows.parquet", "withheld.parquet"
 
-ROW = np.dtype(
-    [
-        ("file", "<i4"),  # position in `Rows.files`
-        ("row", "<i8"),  # from 0, blank lines not counted
-        ("text_hash", "<u8"),  # with the next, XXH3-128 of the document or conversation
-        ("text_hash_low", "<u8"),
-        ("key_hash", "<u8"),  # the first 8 bytes of the SHA-256 of the normalised split key
-        ("bytes", "<u4"),
-        ("kind", "<u4"),  # a key of `Rows.kinds`, or 0
-        ("split", "u1"),
-        ("flags", "u1"),
-    ]
-)
+ROW: dict[str, type[np.generic]] = {
+    "file": np.int32,  # position in the list of files
+    "row": np.int64,  # from 0, blank lines not counted
+    "text_hash": np.uint64,  # with the next, XXH3-128 of the document or conversation
+    "text_hash_low": np.uint64,
+    "key_hash": np.uint64,  # the first 8 bytes of the SHA-256 of the normalised split key
+    "bytes": np.uint32,
+    "kind": np.uint32,  # a key of `FileIndex.kinds`, or 0
+    "split": np.uint8,
+    "flags": np.uint8,
+}
 # A row's flags: its label says that it is an example of what not to say; a loss flag bars a reply of it, or a part.
 UNDESIRABLE, FLAGGED_REPLY = 1, 2
 
@@ -103,83 +105,42 @@ class SourceFile(msgspec.Struct, omit_defaults=True):
         return sum(count for _, _, count in self.pieces)
 
 
-class _Index(msgspec.Struct):
+class FileIndex(msgspec.Struct):
     files: list[SourceFile]
     kinds: dict[int, str]
 
 
-@dataclass
-class Rows:
-    files: list[SourceFile]
-    table: Array  # of ROW
-    withheld: Array  # of ROW: held-out rows that were dropped, whose text and key still bar training
-    kinds: dict[int, str]
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    def narrowed(self, keep: Array) -> Rows:
-        """Only the rows where the mask `keep` is true. These rows are used up."""
-        withheld = np.concatenate([self.withheld, self.table[~keep & (self.table["split"] != TRAIN)]])
-        return replace(self, table=compacted(self.table, keep), withheld=withheld)
-
-    def place(self, position: int) -> str:
-        """Where a row is, for a message."""
-        row = self.table[position]
-        return f"{self.files[row['file']].name} row {row['row']}"
+def write_rows(folder: Path, files: list[SourceFile], kinds: dict[int, str], kept: Table, withheld: Table) -> Stats:
+    """Returns the stats of the rows that are kept."""
+    (folder / FILES).write_bytes(msgspec.json.encode(FileIndex(files, kinds)) + b"\n")
+    # Only a conversation can have a flag, and the column is left out where no row has one.
+    may_have_flags = any(file.content.columns.conversation for file in files)
+    _write_table(folder / WITHHELD, withheld, may_have_flags)
+    return _write_table(folder / ROWS, kept, may_have_flags)
 
 
-def compacted(table: Array, keep: Array) -> Array:
-    """`table[keep]` in the table's own memory, as a copy would double the build's peak."""
-    if keep.all():
-        return table
-    size = 0
-    for start in range(0, len(table), ROW_GROUP):
-        part = table[start : start + ROW_GROUP][keep[start : start + ROW_GROUP]]
-        table[size : size + len(part)] = part
-        size += len(part)
-    return table[:size]
-
-
-def write_rows(folder: Path, rows: Rows) -> None:
-    (folder / FILES).write_bytes(msgspec.json.encode(_Index(rows.files, rows.kinds)) + b"\n")
-    for name, table in (("rows", rows.table), ("withheld", rows.withheld)):
-        fields = [field for field in ROW.names or () if field != "flags" or table["flags"].any()]
-        schema = pa.schema([(field, pa.from_numpy_dtype(ROW[field])) for field in fields])
-        with pq.ParquetWriter(folder / f"{name}.parquet", schema, use_dictionary=False, compression="zstd") as writer:
-            for start in range(0, len(table), ROW_GROUP):
-                part = table[start : start + ROW_GROUP]
-                writer.write_table(pa.table([to_arrow(part[field]) for field in schema.names], schema=schema))
+def _write_table(path: Path, table: Table, may_have_flags: bool) -> Stats:
+    has_flags = may_have_flags and any(frame["flags"].any() for frame in table.frames())
+    schema = pa.schema([(name, pa.from_numpy_dtype(ROW[name])) for name in ROW if name != "flags" or has_flags])
+    counts, size = np.zeros(len(SPLITS), np.int64), 0
+    with pq.ParquetWriter(path, schema, use_dictionary=False, compression="zstd") as writer:
+        for frame in table.frames(ROW_GROUP):
+            writer.write_table(pa.table([to_arrow(frame[name]) for name in schema.names], schema=schema))
+            counts += np.bincount(frame["split"], minlength=len(SPLITS))
+            size += int(frame["bytes"].sum())
+    return {"splits": dict(zip(SPLITS, counts.tolist(), strict=True)), "text_bytes": size}
 
 
 def read_files(folder: Path) -> list[SourceFile]:
-    return _read_index(folder).files
+    return read_index(folder).files
 
 
 def count_rows(folder: Path) -> int:
     return int(pq.read_metadata(folder / ROWS).num_rows)
 
 
-def read_rows(folder: Path, out: Array | None = None) -> Rows:
-    """`out`, of `count_rows` ROWs, receives the table."""
-    index = _read_index(folder)
-    table, withheld = _read_table(folder / ROWS, out), _read_table(folder / "withheld.parquet")
-    return Rows(index.files, table, withheld, index.kinds)
-
-
-def _read_index(folder: Path) -> _Index:
-    return msgspec.json.decode((folder / FILES).read_bytes(), type=_Index)
-
-
-def _read_table(path: Path, out: Array | None = None) -> Array:
-    with pq.ParquetFile(path, pre_buffer=False) as file:  # else all that has been read stays in memory
-        table = np.empty(file.metadata.num_rows, ROW) if out is None else out
-        start = 0
-        for batch in file.iter_batches(ROW_GROUP):
-            for field in ROW.names or ():
-                table[field][start : start + len(batch)] = to_numpy(batch[field]) if field in batch.column_names else 0
-            start += len(batch)
-    return table
+def read_index(folder: Path) -> FileIndex:
+    return msgspec.json.decode((folder / FILES).read_bytes(), type=FileIndex)
 
 
 def origin_columns(files: Sequence[SourceFile], file: Array, row: Array) -> dict[str, pa.Array]:
@@ -190,40 +151,3 @@ def origin_columns(files: Sequence[SourceFile], file: Array, row: Array) -> dict
         "file": strings([entry.name for entry in files]).cast(pa.string()).take(numbers),
         "row": to_arrow(row, valid=file >= 0),
     }
-
-
-class RowFinder:
-    """The inverse of `origin_columns`."""
-
-    def __init__(self, rows: Rows) -> None:
-        # A file that is offered both rewritten and as it was has two entries, and its rows have one set of slots.
-        self._numbers = {(entry.source, entry.name): number for number, entry in enumerate(rows.files)}
-        shared = np.array([self._numbers[entry.source, entry.name] for entry in rows.files], np.int32)
-        # A slot for every row of every file. The last file is an empty one, which unknown files stand for.
-        self._sizes = np.array([entry.rows for entry in rows.files] + [0], np.int64)
-        self._firsts = offsets_of(self._sizes)
-        self._positions = np.full(self._firsts[-1] + 1, -1, np.int32 if len(rows) < 2**31 else np.int64)
-        self._first_slots = self._firsts[shared]
-        for start in reversed(range(0, len(rows), ROW_GROUP)):  # backwards, so that a row's first copy is found
-            part = rows.table[start : start + ROW_GROUP]
-            self._positions[self._slots(part)[::-1]] = np.arange(start, start + len(part))[::-1]
-
-    def _slots(self, table: Array) -> Array:
-        return self._first_slots[table["file"]] + table["row"]
-
-    def first_copies(self, table: Array) -> Array:
-        """Where each of these ROWs first stands."""
-        return self._positions[self._slots(table)]
-
-    def positions(self, origins: pa.RecordBatch) -> Array:
-        """Where each `source`, `file` and `row` stands in the rows; -1 where it does not."""
-        source, name = (origins[column].dictionary_encode() for column in ("source", "file"))
-        sources, names = source.dictionary.to_pylist(), name.dictionary.to_pylist()
-        codes = to_numpy(source.indices).astype(np.int64) * len(names) + to_numpy(name.indices)
-        pairs, inverse = np.unique(codes, return_inverse=True)
-        files = [
-            self._numbers.get((sources[pair // len(names)], names[pair % len(names)]), -1) for pair in pairs.tolist()
-        ]
-        file, row = np.array(files, np.int64)[inverse], to_numpy(origins["row"])
-        slots = np.where((row >= 0) & (row < self._sizes[file]), self._firsts[file] + row, -1)
-        return np.asarray(self._positions[slots])

@@ -1,8 +1,12 @@
-"""The row account: every row that an asset reads is kept, or listed in dropped.parquet with a reason."""
+"""The drop ledger: every row that an asset reads is kept, or listed in dropped.parquet with a reason."""
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,101 +14,125 @@ import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.core.stage import Stats
-from corpus_assets.sources.format import ROW_GROUP, UNDESIRABLE, Rows, SourceFile, origin_columns
+from corpus_assets.core.tables import Frame, RowMask, Table
+from corpus_assets.sources.format import ROW_GROUP, UNDESIRABLE, SourceFile, origin_columns, write_rows
+from corpus_assets.sources.row_set import ORIGIN, RowSet, is_held_out
 
 DROPPED = "dropped.parquet"
+_TEXTS = ("value", "message")  # dropped.parquet has these columns only where some row has one
+_SCHEMA = pa.schema(
+    dict.fromkeys(("source", "file"), pa.string())
+    | {"row": pa.int64(), "reason": pa.string(), "matched_file": pa.string(), "matched_row": pa.int64()}
+)
 
 
 class DropLedger:
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: RowSet) -> None:
         self.rows = rows
-        self._reasons = [""]  # the first stands for a row that is kept
-        self._verdict = np.zeros(len(rows), np.uint8)
-        self._matches: list[tuple[Array, Array, Array, Rows]] = []
-        self._messages: dict[int, str] = {}
-        self._values: list[tuple[Array, pa.Array]] = []
+        self._mask = RowMask(rows.table, len(rows))
+        self._counts: Counter[str] = Counter()
+        self._lines = Table(rows.table.workers, [])
+        self._matched_files = list(rows.files)
+        self._texts: set[str] = set()
 
     @property
-    def kept(self) -> Array:
-        """A mask over the rows."""
-        return self._verdict == 0
+    def kept(self) -> Table:
+        """The rows that have not been dropped so far."""
+        return self.kept_of(self.rows.table)
 
-    def drop(self, positions: Array, reason: str, matched: Array | None = None, within: Rows | None = None) -> None:
-        """Drop rows. One that is already dropped keeps its first reason.
+    def kept_of(self, table: Table) -> Table:
+        """The same of any table that has the rows' `position`."""
+        return table.filter(self.is_kept()) if self._counts else table
 
-        `matched` holds, for each, the ROW that it matched: one of `within`, by default of the same rows.
+    def is_kept(self) -> Callable[[Frame], Array]:
+        is_dropped = self._mask.test()
+        return lambda frame: ~is_dropped(frame)
+
+    def drop(self, table: Table, reason: str | None = None, within: RowSet | None = None) -> None:
+        """Drop the rows of a table that has each once, with ORIGIN. One that is already dropped keeps its first reason.
+
+        The table may have a `reason` for each row, a `value` that broke a rule, a `message` that says what is wrong,
+        and the `matched_file` and `matched_row` of a row of `within`, by default of the same rows.
         """
-        if reason not in self._reasons:
-            self._reasons.append(reason)
-            if len(self._reasons) > 256:
-                self._verdict = self._verdict.astype(np.uint32, copy=False)
-        new = self._verdict[positions] == 0
-        self._verdict[positions[new]] = self._reasons.index(reason)
-        if matched is not None:
-            self._matches.append(
-                (positions[new], matched["file"][new], matched["row"][new], self.rows if within is None else within)
-            )
+        shift = 0
+        if within is not None and within is not self.rows:
+            shift = len(self._matched_files)
+            self._matched_files += within.files
+        lines = self.kept_of(table).map(partial(_lines_of, reason, shift)).stored()
+        for counts, texts in lines.results(_summary_of):
+            self._counts.update(counts)
+            self._texts.update(texts)
+        self._mask.mark(lines)
+        self._lines += lines
 
-    def drop_for(self, positions: Array, reason: str, values: pa.Array) -> None:
-        """Drop rows by a rule, each with the value that broke it."""
-        new = self._verdict[positions] == 0
-        if new.any():
-            self._values.append((positions[new], values.filter(to_arrow(new)).cast(pa.large_string())))
-            self.drop(positions, reason)
-
-    def drop_bad(self, messages: dict[int, str]) -> None:
-        """Drop the rows at these positions, each with what is wrong with it."""
-        self._messages |= {position: text for position, text in messages.items() if not self._verdict[position]}
-        self.drop(np.array(list(messages), np.int64), "bad_row")
+    def drop_where(self, condition: Callable[[Frame], Array], reason: str) -> None:
+        self.drop(self.rows.table.filter(condition), reason)
 
     def drop_undesirable(self) -> None:
-        self.drop(np.flatnonzero(self.rows.table["flags"] & UNDESIRABLE), "undesirable")
+        self.drop_where(lambda frame: frame["flags"] & UNDESIRABLE != 0, "undesirable")
 
-    def write(self, folder: Path) -> Stats:
-        """Write dropped.parquet and return the counts that belong in the asset's stats."""
-        dropped = np.flatnonzero(self._verdict)
-        files: list[SourceFile] = []
-        matched_file, matched_row = np.full(len(dropped), -1, np.int32), np.zeros(len(dropped), np.int64)
-        for positions, file, row, within in self._matches:
-            at = np.searchsorted(dropped, positions)
-            matched_file[at], matched_row[at] = file + len(files), row
-            files += within.files
-        reasons = strings(self._reasons).cast(pa.string())
-
-        values = pa.chunked_array([each for _, each in self._values], pa.large_string())
-        value_at = np.full(len(dropped) if self._values else 0, -1)
-        if self._values:
-            value_at[np.searchsorted(dropped, np.concatenate([at for at, _ in self._values]))] = np.arange(len(values))
-
-        def table(part: slice) -> pa.Table:
-            own = self.rows.table[dropped[part]]
-            matched = origin_columns(files, matched_file[part], matched_row[part])
-            columns = (
-                origin_columns(self.rows.files, own["file"], own["row"])
-                | {"reason": reasons.take(to_arrow(self._verdict[dropped[part]]))}
-                | {"matched_file": matched["file"], "matched_row": matched["row"]}
-            )
-            if self._values:
-                columns["value"] = values.take(to_arrow(value_at[part], value_at[part] >= 0)).cast(pa.string())
-            if self._messages:
-                columns["message"] = pa.array(map(self._messages.get, dropped[part].tolist()), pa.string())
-            return pa.table(columns)
-
-        with pq.ParquetWriter(folder / DROPPED, table(slice(0)).schema) as writer:
-            for start in range(0, len(dropped), ROW_GROUP):
-                writer.write_table(table(slice(start, start + ROW_GROUP)))
-        return self.counts()
+    def counts(self) -> Stats:
+        rows_kept = len(self.rows) - self._counts.total()
+        return {"rows_read": len(self.rows), "rows_kept": rows_kept, "dropped": dict(self._counts)}
 
     def summary(self) -> str:
         """The counts so far, for a message."""
-        counts = self.counts()
-        dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in counts["dropped"].items())
-        return f"{counts['rows_read']:,} rows read{dropped}"
+        dropped = "".join(f", {count:,} dropped as {reason}" for reason, count in self._counts.items())
+        return f"{len(self.rows):,} rows read{dropped}"
 
-    def counts(self) -> Stats:
-        counts = np.bincount(self._verdict, minlength=len(self._reasons)).tolist()
-        return {
-            "rows_read": len(self.rows),
-            "rows_kept": counts[0],
-            "dropped": {reason: count for reason, count in zip(self._reasons[1:], counts[1:], strict=True) if count},
-        }
+    def write(self, folder: Path) -> Stats:
+        """Write dropped.parquet and return the counts that belong in the asset's stats."""
+        self._lines.workers.run([self._writer(folder)], label="listing dropped rows", costs=[self._lines.cost])
+        return self.counts()
+
+    def write_with_rows(self, folder: Path, *, withholds: bool = True) -> Stats:
+        """Also publish the rows that are kept. With `withholds`, a held-out row that is dropped still bars training."""
+        rows, withheld = self.rows, self.rows.withheld
+        if withholds and self._counts:
+            is_dropped = self._mask.test()
+            withheld += rows.table.filter(lambda frame: is_dropped(frame) & is_held_out(frame)).stored()
+        write: Callable[[], Any] = partial(write_rows, folder, rows.files, rows.kinds, self.kept, withheld)
+        tasks = [write, self._writer(folder)]
+        stats, _ = rows.table.workers.run(tasks, label="writing rows", costs=[3 * rows.table.cost, self._lines.cost])
+        return self.counts() | stats
+
+    def _writer(self, folder: Path) -> Callable[[], None]:
+        texts = [name for name in _TEXTS if name in self._texts]
+        lines = self._lines.map(partial(_with_every_column, texts)).sorted("position", len(self.rows) + 1)
+        return partial(_write_dropped, folder, self.rows.files, self._matched_files, lines, texts)
+
+
+def _lines_of(reason: str | None, shift: int, frame: Frame) -> Frame:
+    lines = frame.select(*ORIGIN, *(name for name in _TEXTS if name in frame))
+    if "matched_file" in frame:
+        lines |= {"matched_file": frame["matched_file"] + np.int32(shift), "matched_row": frame["matched_row"]}
+    reasons = strings([reason]).take(to_arrow(np.zeros(len(frame), np.int8))) if reason else frame.column("reason")
+    return lines | {"reason": reasons.cast(pa.string())}
+
+
+def _summary_of(lines: Frame) -> tuple[dict[str, int], list[str]]:
+    counts = {each["values"]: each["counts"] for each in lines.column("reason").value_counts().to_pylist()}
+    return counts, [name for name in _TEXTS if name in lines]
+
+
+def _with_every_column(texts: list[str], lines: Frame) -> Frame:
+    if "matched_file" not in lines:
+        lines |= {"matched_file": np.full(len(lines), -1, np.int32), "matched_row": np.zeros(len(lines), np.int64)}
+    for name in texts:
+        lines |= {name: (lines.column(name) if name in lines else pa.nulls(len(lines))).cast(pa.string())}
+    return lines
+
+
+def _write_dropped(
+    folder: Path, files: list[SourceFile], matched_files: list[SourceFile], lines: Table, texts: list[str]
+) -> None:
+    schema = pa.schema([*_SCHEMA, *(pa.field(name, pa.string()) for name in texts)])
+    with pq.ParquetWriter(folder / DROPPED, schema) as writer:
+        for some in lines.frames(ROW_GROUP):
+            matched = origin_columns(matched_files, some["matched_file"], some["matched_row"])
+            own = [*origin_columns(files, some["file"], some["row"]).values(), some.column("reason")]
+            writer.write_table(pa.table([*own, matched["file"], matched["row"], *map(some.column, texts)], schema))
+
+
+def write_nothing_dropped(folder: Path) -> None:
+    pq.ParquetWriter(folder / DROPPED, _SCHEMA).close()

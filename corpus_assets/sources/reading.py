@@ -79,7 +79,6 @@ class RowSelection:
 
     unit: WorkUnit
     indices: Array  # ascending and distinct
-    bytes: int  # of their text
     with_preference: bool = False  # whether conversations are read with their rejected answer
 
 
@@ -101,16 +100,18 @@ def read_batches(unit: WorkUnit, *, every_column: bool = False) -> Iterator[Batc
     unit.require_unchanged()
 
 
-def read_selection(part: RowSelection) -> Iterator[tuple[Array, pa.LargeStringArray]]:
-    """A part's indices and texts, a batch at a time."""
-    for indices, _, batch in read_selected(part, wanted_for_text(part.unit.columns)):
+def read_selection(selection: RowSelection) -> Iterator[tuple[Array, pa.LargeStringArray]]:
+    """A selection's indices and texts, a batch at a time."""
+    for indices, _, batch in read_selected(selection, wanted_for_text(selection.unit.columns)):
         yield indices, batch.texts
 
 
-def read_selected(part: RowSelection, wanted: Wanted) -> Iterator[tuple[Array, Array, Batch]]:
-    """Some of a part's indices, where those rows stand in the batch's block, and the batch with their texts alone."""
-    unit, columns, edits = part.unit, part.unit.columns, part.unit.read_edits()
-    holders = np.flatnonzero(np.diff(np.searchsorted(part.indices, unit.firsts), append=len(part.indices))).tolist()
+def read_selected(selection: RowSelection, wanted: Wanted) -> Iterator[tuple[Array, Array, Batch]]:
+    """Some of a selection's indices, their places in the batch's block, and the batch with their texts alone."""
+    unit, columns, edits = selection.unit, selection.unit.columns, selection.unit.read_edits()
+    holders = np.flatnonzero(
+        np.diff(np.searchsorted(selection.indices, unit.firsts), append=len(selection.indices))
+    ).tolist()
     following = [unit.firsts[number] for number in holders]  # for each, the index of its next row
     for origins in _gathered([unit.pieces[number] for number in holders], wanted):
         starts = []
@@ -118,18 +119,18 @@ def read_selected(part: RowSelection, wanted: Wanted) -> Iterator[tuple[Array, A
             starts.append(following[number])
             following[number] += block.size
         present = ranges(np.array(starts), np.array([block.size for _, block in origins]))
-        low, high = np.searchsorted(part.indices, [starts[0], following[origins[-1][0]]])
-        if len(indices := part.indices[low:high]):
+        low, high = np.searchsorted(selection.indices, [starts[0], following[origins[-1][0]]])
+        if len(indices := selection.indices[low:high]):
             block, at = joined_blocks([block for _, block in origins]), np.searchsorted(present, indices)
             content = unit.pieces[holders[origins[0][0]]].content
             if columns.conversation:
-                batch = conversation_batch(block, content, at.tolist(), with_preference=part.with_preference)
+                batch = conversation_batch(block, content, at.tolist(), with_preference=selection.with_preference)
             else:
                 batch = document_batch(block, content)
                 batch.texts = batch.texts if len(indices) == block.size else batch.texts.take(to_arrow(at))
             batch.texts = edits.over(indices, batch.texts)
             yield indices, at, batch
-        if high == len(part.indices):
+        if high == len(selection.indices):
             break
     unit.require_unchanged()
 

@@ -2,16 +2,14 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-import numpy as np
-
 from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CheckFailed, InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, check
-from corpus_assets.sources.format import ROWS, TRAIN
-from corpus_assets.sources.parts import read_texts
-from corpus_assets.sources.selection import input_rows, spot_sample
+from corpus_assets.rows.sampling import read_texts, spot_sample
+from corpus_assets.sources.format import ROWS
+from corpus_assets.sources.row_set import input_rows, is_held_out
 from corpus_assets.tokenizer.engines.reference import load_reference
 from corpus_assets.tokenizer.format import AUDIT, CONFIG, TOKENIZER_JSON
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
@@ -37,12 +35,10 @@ def _held_out_cases(job: Job[Tokenizer]) -> dict[str, str]:
     with suppress(InputChanged):
         names = job.settings.train_on or []
         if names and not any(damage(job, job.input(name)) for name in names):
-            rows, _ = input_rows(job, names)
-            positions = spot_sample(rows, np.flatnonzero(rows.table["split"] != TRAIN), job.seed, HELD_OUT_ROWS)
-            texts = read_texts(job, rows, positions)
-            return {
-                text[:HELD_OUT_CHARS]: rows.place(position) for text, position in zip(texts, positions, strict=True)
-            }
+            rows = input_rows(job, names)
+            sample = spot_sample(rows, rows.table.filter(is_held_out), job.seed, HELD_OUT_ROWS)
+            texts = read_texts(job, rows, sample)
+            return {text[:HELD_OUT_CHARS]: rows.place(sample, number) for number, text in enumerate(texts)}
     return {}
 
 

@@ -73,7 +73,7 @@ def test_a_failed_check_publishes_nothing(project, monkeypatch):
     before = snapshot(project.output / "shards")
     project.edit("shards", context=32)
     blocks = assembly._blocks
-    monkeypatch.setattr(assembly, "_blocks", lambda info, shard: blocks(replace(info, eos_id=9), shard))
+    monkeypatch.setattr(assembly, "_blocks", lambda info, *rest: blocks(replace(info, eos_id=9), *rest))
     assert "Check records_end_in_eos failed" in project.error()
     assert snapshot(project.output / "shards") == before
     assert not list((project.output / ".staging").iterdir())

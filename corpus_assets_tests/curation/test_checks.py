@@ -1,11 +1,7 @@
-from dataclasses import replace
-
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from corpus_assets.sources.format import read_rows, write_rows
 from corpus_assets_tests.curation.texts import source, text
 
 
@@ -23,15 +19,20 @@ def built(project):
     return project
 
 
-def change_rows(project, name, **changes):
-    rows = read_rows(project.output / name)
-    write_rows(project.output / name, replace(rows, **{field: change(rows) for field, change in changes.items()}))
+def row_table(project, name, file="rows"):
+    return pq.read_table(project.output / name / f"{file}.parquet")
+
+
+def change_rows(project, name, **tables):
+    for file, table in tables.items():
+        pq.write_table(table, project.output / name / f"{file}.parquet")
     return project.failed_checks(name)
 
 
 def put_back(project, name, row):
-    web = read_rows(project.output / "web").table
-    return change_rows(project, name, table=lambda rows: np.concatenate([rows.table, web[[row]]]))
+    return change_rows(
+        project, name, rows=pa.concat_tables([row_table(project, name), row_table(project, "web")[row : row + 1]])
+    )
 
 
 def rename_matches(project, name, row):
@@ -43,12 +44,12 @@ def rename_matches(project, name, row):
 
 @pytest.mark.parametrize("name", ["unique", "clean"])
 def test_a_lost_row(built, name):
-    assert "unaccounted" in change_rows(built, name, table=lambda rows: rows.table[1:])["rows_balance"]
+    assert "unaccounted" in change_rows(built, name, rows=row_table(built, name)[1:])["rows_balance"]
 
 
 @pytest.mark.parametrize("name", ["unique", "clean"])
 def test_a_forgotten_held_out_row(built, name):
-    assert "held_out_rows_stay_barred" in change_rows(built, name, withheld=lambda rows: rows.withheld[:0])
+    assert "held_out_rows_stay_barred" in change_rows(built, name, withheld=row_table(built, name)[:0])
 
 
 def test_a_kept_copy(built):
@@ -56,7 +57,7 @@ def test_a_kept_copy(built):
 
 
 def test_a_training_row_with_a_withheld_text(built):
-    assert "withheld" in change_rows(built, "unique", withheld=lambda rows: rows.table[:1])["no_copies_remain"]
+    assert "withheld" in change_rows(built, "unique", withheld=row_table(built, "unique")[:1])["no_copies_remain"]
 
 
 def test_a_match_that_is_not_similar(built):

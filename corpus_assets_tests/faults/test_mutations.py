@@ -194,8 +194,8 @@ def halve_texts(batch):
     [
         ("source", "corpus_assets.sources.build._data_files", halve),
         ("source", "corpus_assets.sources.reading.document_batch", halve_texts),
-        ("near_dedup", "corpus_assets.curation.near_dedup.build._cluster", lambda found: [each[:0] for each in found]),
-        ("decontaminate", "corpus_assets.curation.decontaminate.build.best_hits", lambda hits: hits[:0]),
+        ("near_dedup", "corpus_assets.curation.near_dedup.build.find_clusters", lambda found: found[:0]),
+        ("decontaminate", "corpus_assets.curation.decontaminate.overlap.best_hits", lambda hits: hits[:0]),
         (
             "filter",
             "corpus_assets.curation.filter.signals._quality_signals",

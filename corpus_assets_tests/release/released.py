@@ -15,6 +15,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import yaml
+
 from corpus_assets_tests.project import Project
 
 HERE = Path(__file__).parent
@@ -42,8 +44,11 @@ def released_project(root):
     return Project(root)
 
 
-def built_from_scratch(root):
+def built_from_scratch(root, workers=1):
     project = released_project(root)
+    project.write(
+        "recipe.yaml", yaml.safe_dump(yaml.safe_load(project.path.read_text()) | {"workers": workers}, sort_keys=False)
+    )
     shutil.rmtree(project.output)
     for name, fields in LATER_ENTRIES.items():
         project.edit(name, **fields)

@@ -1,14 +1,21 @@
+import gc
 import json
+import pickle
 import shutil
 
 import numpy as np
 import pytest
+from cloudpickle import dumps
 
+from corpus_assets.core.parallel import workers
 from corpus_assets.kinds import KINDS
 from corpus_assets.loaders import DocumentPackDataset, FeatureBank, SFTPackedDataset, TokenShardDataset
 from corpus_assets.orchestration.instance import open_instance
 from corpus_assets.recipe import load_recipe
+from corpus_assets.shards import assembly
+from corpus_assets.shards import build as shards_build
 from corpus_assets_tests.banks.samples import rows_by_text
+from corpus_assets_tests.project import small_tables
 from corpus_assets_tests.release.released import (
     GOLDEN,
     HERE,
@@ -39,6 +46,24 @@ def run_ids(project):
 def test_every_kind_builds_its_golden_bytes(tmp_path, golden):
     assert {asset["kind"] for asset in golden.values()} == set(KINDS)
     assert hashes_of(built_from_scratch(tmp_path)) == golden
+
+
+@pytest.mark.parametrize("pool", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_bytes_do_not_depend_on_how_tables_are_partitioned(tmp_path, monkeypatch, golden, pool):
+    """Every task is pickled, as it would be for a worker, or is really sent to one."""
+    monkeypatch.setattr(shards_build, "needs_runs", lambda *_: True)
+    monkeypatch.setattr(assembly, "RUN_BYTES", 20_000)
+    if pool:
+        monkeypatch.setattr(workers, "INLINE_COST", 0)
+        monkeypatch.setattr(workers, "BUNDLE_COST", 1)
+    else:
+        run = workers._run
+        monkeypatch.setattr(workers, "_run", lambda *task: pickle.loads(pickle.dumps(run(*pickle.loads(dumps(task))))))
+    with small_tables(40):
+        project = built_from_scratch(tmp_path, workers=2 if pool else 1)
+    assert hashes_of(project) == golden
+    gc.collect()
+    assert not list((project.output / ".staging").iterdir())
 
 
 def test_bytes_differ_from_the_release_only_with_a_raised_version_and_an_upgrade_step(released, golden):

@@ -245,8 +245,7 @@ def test_show_and_the_picture(project):
 
 
 def test_show_names_each_conversation_of_a_record_that_spans_row_groups(project, monkeypatch):
-    for module in ("sft.build", "shards.format"):
-        monkeypatch.setattr(f"corpus_assets.{module}.ROW_GROUP", 3)
+    monkeypatch.setattr("corpus_assets.shards.format.ROW_GROUP", 3)
     sft_project(project, [chat(U(f"q{row}"), A(f"a{row}")) for row in range(20)], sequence_length=128).build()
     job, asset = project.engine().as_published("sft")
     records = range(asset.manifest.stats["records"])

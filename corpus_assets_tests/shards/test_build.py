@@ -2,6 +2,7 @@ import hashlib
 import json
 import os
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ from tokenizers import Tokenizer
 
 from corpus_assets.core.arrays import offsets_of
 from corpus_assets.core.parallel import workers
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.rows.results import ItemFile, ItemFiles
 from corpus_assets.shards import assembly
 from corpus_assets.shards.format import read_spans, write_index
+from corpus_assets.shards.survey import Surveyor
 from corpus_assets.sources.format import read_files
 from corpus_assets.tokenizer.format import TokenizerInfo
-from corpus_assets.tokenizer.records import RECORD, Records
-from corpus_assets_tests.project import Project, documents, shard_project
+from corpus_assets_tests.project import Project, documents, shard_project, small_tables
 
 SPLITS = ("train", "validation", "test")
 
@@ -66,25 +69,23 @@ def test_the_layout(project):
     st.integers(1, 4),
     st.integers(1, 12),
 )
-def test_assembly_cuts_anywhere(tmp_path_factory, lengths, context, windows, block):
+def test_assembly_cuts_anywhere(tmp_path_factory, workers, lengths, context, windows, block):
     folder = tmp_path_factory.mktemp("assembly")
     offsets = offsets_of(lengths)
     ids = np.arange(10, 11 + offsets[-1], dtype="<u2")
     ids.tofile(folder / "chunk")
-    table = np.zeros(len(lengths), RECORD)
-    table["start"], table["length"] = offsets[:-1], lengths
+    records = Frame({"chunk": np.zeros(len(lengths), int), "start": offsets[:-1], "length": np.array(lengths)})[::-1]
     info = TokenizerInfo(
         folder, "", "", 1000, eos_id=2, pad_id=1, bos_id=None, added_bos_id=None, unknown_id=None, template_sha256=""
     )
-    records, order = Records([str(folder / "chunk")], table), np.arange(len(table))[::-1]
-    shards, _ = assembly.plan_shards(
-        folder, "train", records, order, context=context, shard_tokens=context * windows, scratch=folder
-    )
-    with pytest.MonkeyPatch.context() as patch:
+    with small_tables(3), pytest.MonkeyPatch.context() as patch:
         patch.setattr(assembly, "BLOCK_TOKENS", block)
+        table = Table.of(workers, records)
+        files = table.share(ItemFiles([ItemFile(str(folder / "chunk"))], ids.dtype))
+        shards = assembly.lay_out(folder, "train", table, context=context, shard_tokens=context * windows).shards
         for shard in shards:
-            assembly.write_shard(info, shard)
-    expected = [token for row in table[::-1] for token in [*ids[row["start"] :][: row["length"]], 2]]
+            assembly.write_shard(info, files, Surveyor(2, table.scratch(), 1), shard)
+    expected = [token for start, stop in reversed(list(pairwise(offsets))) for token in [*ids[start:stop], 2]]
     written = np.frombuffer(b"".join(shard.path.read_bytes() for shard in shards), "<u2")
     assert written.tolist() == expected + [1] * (-len(expected) % context)
 

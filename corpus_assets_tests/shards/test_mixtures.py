@@ -49,7 +49,7 @@ def test_a_source_without_a_weight_and_a_weight_without_a_source_are_refused(pro
 
 def test_a_build_that_swaps_the_weights_is_not_published(project, monkeypatch):
     numbers = budget.weight_numbers
-    monkeypatch.setattr(budget, "weight_numbers", lambda *arguments: 1 - numbers(*arguments))
+    monkeypatch.setattr(budget, "weight_numbers", lambda *arguments: lambda frame: 1 - numbers(*arguments)(frame))
     assert "weight asks for" in curated(project, main={"train_tokens": 9000, "weights": {"web": 3, "code": 1}}).error()
 
 
@@ -82,7 +82,7 @@ def test_stages_share_their_tokenizer(project):
 
 @pytest.mark.parametrize("fields", [{}, {"train_tokens": 5000}])
 def test_a_build_that_forgets_the_earlier_stage_is_not_published(project, monkeypatch, fields):
-    monkeypatch.setattr(build, "follow_earlier_stages", lambda job, ledger: np.zeros(len(ledger.rows), bool))
+    monkeypatch.setattr(build, "follow_earlier_stages", lambda *_: lambda frame: np.zeros(len(frame), bool))
     assert "earlier stage" in curated(project, main={"train_tokens": 5000}, anneal={"after": "main", **fields}).error()
 
 

@@ -4,12 +4,11 @@ import csv
 import io
 import json
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from corpus_assets.sources.format import read_rows
-from corpus_assets.sources.parts import read_texts
+from corpus_assets.rows.sampling import read_texts
+from corpus_assets.sources.row_set import open_rows
 
 
 def json_lines(rows, **options):
@@ -68,8 +67,8 @@ def kept_texts(project, name="web"):
     project.build(name)
     with project.engine() as engine:
         job, asset = engine.as_published(name)
-        rows = read_rows(asset.folder)
-        return read_texts(job, rows, np.arange(len(rows)))
+        rows = open_rows(job.workers, asset.folder)
+        return read_texts(job, rows, rows.table.read())
 
 
 def texts_of(project, name, content, **settings):

@@ -5,14 +5,16 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from corpus_assets.core.errors import InputChanged
-from corpus_assets.sources import build, survey
-from corpus_assets.sources.format import read_rows
-from corpus_assets.sources.parts import parts_of
-from corpus_assets.sources.reading import read_selection
+from corpus_assets.rows.units import units_of
+from corpus_assets.sources import scanned, survey
+from corpus_assets.sources.format import read_index
+from corpus_assets.sources.reading import RowSelection, read_selection
+from corpus_assets.sources.row_set import open_rows
 from corpus_assets_tests.project import Project, documents
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 
@@ -174,7 +176,7 @@ def test_a_damaged_cache_changes_nothing(built):
 
 
 def test_a_file_that_changes_during_the_scan(built, monkeypatch):
-    original = build.scan
+    original = scanned.scan
 
     def scan_then_change(cache, piece):
         summary = original(cache, piece)
@@ -182,22 +184,23 @@ def test_a_file_that_changes_during_the_scan(built, monkeypatch):
         return summary
 
     built.jsonl("raw/c.jsonl", ["new"])
-    monkeypatch.setattr(build, "scan", scan_then_change)
+    monkeypatch.setattr(scanned, "scan", scan_then_change)
     assert "raw/a.jsonl has changed since it was scanned" in built.error()
 
 
 def test_a_file_that_changes_while_a_dependant_reads_it(built):
     with built.engine() as engine:
         job, asset = engine.as_published("web")
-        rows = read_rows(asset.folder)
-        [(part, _, _)] = parts_of(job, rows, rows.table["row"][:3])
+        rows = open_rows(job.workers, asset.folder)
+        [task] = units_of(job, rows, rows.table).tasks
+        part = RowSelection(task.unit, np.arange(3))
         batches = read_selection(part)
         next(batches)
         built.jsonl("raw/a.jsonl", ["changed"])
         with pytest.raises(InputChanged):
             next(batches)
         with pytest.raises(InputChanged):
-            parts_of(job, rows, rows.table["row"][:3])
+            units_of(job, rows, rows.table)
 
 
 def test_workers_give_the_same_bytes(project, monkeypatch):
@@ -220,5 +223,5 @@ def test_very_long_rows(project, name):
 def test_kinds_are_labels_of_rows(project):
     project.write("raw/a.jsonl", json_lines([{"text": "a", "kind": "code"}, {"text": "b"}, {"text": "c", "kind": 1}]))
     source(project).build()
-    rows = read_rows(project.output / "web")
-    assert [rows.kinds.get(code) for code in rows.table["kind"].tolist()] == ["code", None, "1"]
+    kinds = read_index(project.output / "web").kinds
+    assert [kinds.get(row["kind"]) for row in project.table("web/rows.parquet")] == ["code", None, "1"]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import operator
+import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+
+import cloudpickle
 
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.parallel.local_pool import LocalPool, local_cores
@@ -50,6 +54,7 @@ class Workers:
         self.scheduler = setting if isinstance(setting, str) and setting != "auto" else None
         self.count = setting if isinstance(setting, int) else local_cores()  # on this machine
         self.sidecar = Sidecar()
+        self.staging = shared[0] / ".staging"  # where tasks may keep temporary files
         self._shared = shared  # the folders that every worker must see
         self._observer = observer
         self._pool: Pool | None = None
@@ -62,8 +67,32 @@ class Workers:
         Tasks and results are pickled, so they hold paths and compact arrays, never the data itself.
         A cluster runs a task again if its worker dies, so that must do no harm.
         """
-        results = dict(self.each(function, tasks, label=label, costs=costs))
-        return [results[number] for number in range(len(tasks))]
+        return list(self.in_order(function, tasks, label=label, costs=costs))
+
+    def run(self, tasks: Sequence[Callable[[], Any]], *, label: str, costs: Sequence[int]) -> list[Any]:
+        """As `map`, for tasks that each do something else."""
+        return self.map(operator.call, tasks, label=label, costs=costs)
+
+    def in_order(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], *, label: str, costs: Sequence[int]
+    ) -> Iterator[Result]:
+        """As `map`, but a result is held only until those before it are ready."""
+        early: dict[int, Result] = {}
+        due = 0
+        for number, result in self.each(function, tasks, label=label, costs=costs):
+            early[number] = result
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
+    def in_this_process(
+        self, function: Callable[[Task], Result], tasks: Sequence[Task], *, label: str, costs: Sequence[int]
+    ) -> Iterator[Result]:
+        """As `in_order`, for a function that uses all cores or a GPU by itself."""
+        total = sum(costs)
+        for task, done in zip(tasks, accumulate(costs, initial=0), strict=False):
+            self._observer.progress(label, done, total)
+            yield function(task)
 
     def each(
         self, function: Callable[[Task], Result], tasks: Sequence[Task], *, label: str, costs: Sequence[int]
@@ -90,7 +119,7 @@ class Workers:
         try:
             while True:
                 for number, call in islice(waiting, max(0, 2 * pool.slots - len(running))):
-                    running[pool.submit(call)] = number
+                    running[pool.submit(partial(_run_pickled, cloudpickle.dumps(call)))] = number
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -136,3 +165,8 @@ def _bundle(tasks: Sequence[Task], costs: Sequence[int]) -> Iterator[tuple[list[
 
 def _run(function: Callable[[Task], Result], bundle: list[Task]) -> list[Result]:
     return [function(task) for task in bundle]
+
+
+def _run_pickled(call: bytes) -> Any:
+    """cloudpickle, unlike the pickle that a pool uses, can send lambdas and local functions."""
+    return pickle.loads(call)()

@@ -47,6 +47,12 @@ class Condition:
         self.has_lambda = any(node.get("class") == "LAMBDA" for node in nodes)  # its parameter looks like a column
         self._require_repeatable({node["function_name"].lower() for node in nodes if "function_name" in node})
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_connection"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _connection=duckdb.connect(config=_SEALED))
+
     @property
     def names(self) -> set[str]:
         """Of the columns that it reads, folded. `a.b` may be a field of `a`, or a column of that very name."""

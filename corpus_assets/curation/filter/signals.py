@@ -5,13 +5,12 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from corpus_assets.core.errors import CorpusError, require_extra
-from corpus_assets.core.process import release_freed_memory
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame
 from corpus_assets.curation.filter.classifier import SequenceClassifier, fasttext_signals
 from corpus_assets.curation.filter.domains import domain_signals, url_columns
 from corpus_assets.curation.filter.language_codes import standard_code
@@ -20,10 +19,11 @@ from corpus_assets.curation.filter.models import Model, find_model
 from corpus_assets.curation.filter.settings import Filter
 from corpus_assets.curation.filter.thresholds import RULE_SETS, SIGNALS, signal_of
 from corpus_assets.rows.batch import RowBatch
+from corpus_assets.rows.columns import common_schema, conformed
 from corpus_assets.rows.functions import UserFunction, user_function
-from corpus_assets.rows.mapping import BatchFunction, Mapped, map_batches
+from corpus_assets.rows.mapping import BatchFunction, Lookup, Mapped, map_batches
 from corpus_assets.rows.verdicts import reasons_from
-from corpus_assets.sources.format import Rows
+from corpus_assets.sources.row_set import RowSet
 from corpus_assets.sources.text.redaction import redacted
 
 SIGNALS_VERSION = 1
@@ -32,9 +32,10 @@ EXCERPT, EXCERPT_CHARS = " excerpt", 320  # twice what is shown, so that no addr
 
 
 class Scorer:
-    def __init__(self, job: Job[Filter], rows: Rows) -> None:
+    def __init__(self, job: Job[Filter], rows: RowSet) -> None:
         self._job, self._rows = job, rows
-        self.signals: dict[str, pa.Array] = {}
+        self.schema = pa.schema([])  # of the signals
+        self.lookups: list[Lookup] = []
         self.commits: dict[str, str] = {}
         self._latest: Mapped | None = None
         settings = job.settings
@@ -47,7 +48,7 @@ class Scorer:
             require_extra("filters", "`quality`", "numba")
             self._add("quality", _quality_signals, None, slowness=3)
             unused = set(SIGNALS) - set(map(signal_of, RULE_SETS[settings.quality]))
-            self.signals = {name: values for name, values in self.signals.items() if name not in unused}
+            self.schema = pa.schema([field for field in self.schema if field.name not in unused])
         if settings.classifier:
             self._add_classifier(settings.classifier)
         if settings.function:
@@ -56,24 +57,23 @@ class Scorer:
 
     def map(self, label: str, function: BatchFunction, version: object, **options: Any) -> Mapped:
         """Its results also have the start of each text, so that showing a row needs no file."""
-        everything, version = np.arange(len(self._rows)), (SIGNALS_VERSION, label, version)
-        function = partial(_with_excerpts, function)
-        self._latest = map_batches(self._job, self._rows, everything, function, version=version, label=label, **options)
+        function, version = partial(_with_excerpts, function), (SIGNALS_VERSION, label, version)
+        table = self._rows.table.select("file", "row", "bytes")
+        self._latest = map_batches(self._job, self._rows, table, function, version=version, label=label, **options)
         self._job.work["bytes_scored"] += self._latest.bytes_read
         return self._latest
 
-    def excerpts(self, positions: list[int]) -> dict[int, str]:
+    def excerpts(self, some: Frame) -> list[str]:
         """They are always redacted, as a later entry may redact these rows, and the report shows both."""
-        found: dict[int, str] = {}
-        for slots, table in self._latest.tables() if self._latest and positions else ():
-            for at in np.flatnonzero(np.isin(slots, positions)).tolist():
-                found[int(slots[at])] = " ".join(redacted(table[EXCERPT][at].as_py())[: EXCERPT_CHARS // 2].split())
-        return found
+        texts = self._latest.lookup(some, [EXCERPT])[EXCERPT].to_pylist() if self._latest and some else []
+        return [" ".join(redacted(text)[: EXCERPT_CHARS // 2].split()) for text in texts]
 
     def _add(self, label: str, function: BatchFunction, version: object, **options: Any) -> None:
-        table = self.map(label, function, version, **options).table(without=[EXCERPT])
-        self.signals |= {name: table[name].chunk(0) for name in table.column_names}
-        release_freed_memory()
+        mapped = self.map(label, function, version, **options)
+        self.lookups.append(mapped.lookup)
+        self.schema = pa.schema(
+            [*self.schema, *(field for field in common_schema(mapped.schemas) if field.name != EXCERPT)]
+        )
 
     def _model(self, field: str) -> Model:
         model = find_model(self._job, field)
@@ -104,6 +104,19 @@ class Scorer:
         else:
             classifier = SequenceClassifier(model.path, name, self._job.settings.device, self._job.workers.count)
             self._add("classifying", classifier, model.hashes, in_this_process=True)
+
+
+def signals_of_rows(lookups: list[Lookup], schema: pa.Schema, rows: Frame) -> dict[str, pa.Array]:
+    """What a scorer with these lookups and this schema has found."""
+    columns: dict[str, pa.ChunkedArray] = {}
+    for table in (lookup(rows, schema.names) for lookup in lookups):
+        columns |= dict(zip(table.column_names, table.columns, strict=True))
+    table = conformed(pa.table(columns), schema).combine_chunks()
+    return {name: table[name].chunk(0) for name in schema.names}
+
+
+def is_number(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type))
 
 
 def _with_excerpts(function: BatchFunction, batch: RowBatch) -> dict[str, pa.Array]:

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import re
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-import pyarrow as pa
 
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array, to_numpy
 from corpus_assets.core.manifest import Asset, write_json
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.curation.filter.rules import SIGNAL
 from corpus_assets.curation.filter.settings import Filter
-from corpus_assets.curation.filter.signals import Scorer
+from corpus_assets.curation.filter.signals import Scorer, is_number
 from corpus_assets.curation.filter.thresholds import DISTRIBUTIONS, signal_of
-from corpus_assets.sources.ledger import DropLedger
+from corpus_assets.sources.row_set import RowSet
 
 BINS = 40
+QUANTILE_ROWS = 100_000
 NEIGHBOURS = 2  # on each side of a threshold
 
 
@@ -49,48 +53,68 @@ def _thresholds(settings: Filter, signal: str) -> list[float]:
     return sorted({*found, *map(float, compared)})
 
 
-def write_distributions(settings: Filter, folder: Path, ledger: DropLedger, scorer: Scorer) -> None:
-    distributions, kept = [], ledger.kept
-    shown: list[tuple[int, Neighbour]] = []
-    for name, column in scorer.signals.items():
-        if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            values = to_numpy(column.drop_null()).astype(np.float64)
-            positions = np.flatnonzero(to_numpy(column.is_valid()))[np.isfinite(values)]
-            if len(positions):
-                values = values[np.isfinite(values)]
-                distributions.append(found := _histogram(name, values, _thresholds(settings, name)))
-                for at in _either_side(values, kept[positions], found.thresholds):
-                    position = int(positions[at])
-                    found.neighbours.append(
-                        Neighbour(ledger.rows.place(position), float(values[at]), bool(kept[position]))
-                    )
-                    shown.append((position, found.neighbours[-1]))
-    texts = scorer.excerpts([position for position, _ in shown])
-    for position, neighbour in shown:
-        neighbour.text = texts.get(position, "")
-    write_json(folder / DISTRIBUTIONS, distributions)
+def write_distributions(settings: Filter, folder: Path, rows: RowSet, signals: Table, scorer: Scorer) -> None:
+    some, step = next(signals.frames()), 1 + signals.max_rows // QUANTILE_ROWS
+    names = [name for name in some.names if name.startswith(SIGNAL) and is_number(some.column(name).type)]
+    sample = signals.map(lambda frame: frame[frame["position"] % step == 0].select(*names)).read()
+    limits = {name: _thresholds(settings, name.removeprefix(SIGNAL)) for name in names}
+    axes = {name: _axis(name, values, limits[name]) for name in names if len(values := _finite(sample, name)[1])}
+    candidates: dict[str, list[Frame]] = {name: [] for name in axes}
+    for found in signals.results(partial(_summaries, deepcopy(axes))):
+        for name, (counts, near) in found.items():
+            axes[name].counts = (axes[name].counts + counts).tolist()
+            candidates[name].append(near)
+    near_limits = {name: Frame.concat(own) for name, own in candidates.items()}
+    shown = {
+        name: own[_either_side(own["value"], own["kept"], axes[name].thresholds)] for name, own in near_limits.items()
+    }
+    texts = iter(scorer.excerpts(Frame.concat(shown.values())))
+    for name, own in shown.items():
+        for number in range(len(own)):
+            value, kept = float(own["value"][number]), bool(own["kept"][number])
+            axes[name].neighbours.append(Neighbour(rows.place(own, number), value, kept, next(texts, "")))
+    write_json(folder / DISTRIBUTIONS, list(axes.values()))
 
 
-def _histogram(name: str, values: Array, thresholds: list[float]) -> Distribution:
-    """Of nearly all values, and of the thresholds that lie anywhere near them."""
-    low, high = np.quantile(values[:: 1 + len(values) // 100_000], [0.005, 0.995]).tolist()
+def _finite(rows: Frame, name: str) -> tuple[Frame, Array]:
+    """The rows that have a number for this signal, and those numbers."""
+    values = to_numpy(rows.column(name).drop_null()).astype(np.float64)
+    return rows[to_numpy(rows.column(name).is_valid())][np.isfinite(values)], values[np.isfinite(values)]
+
+
+def _axis(name: str, values: Array, thresholds: list[float]) -> Distribution:
+    """An empty histogram over nearly all values, and over the thresholds that lie anywhere near them."""
+    low, high = np.quantile(values, [0.005, 0.995]).tolist()
     near = [limit for limit in thresholds if low - 5 * (high - low) <= limit <= high + 5 * (high - low)] or thresholds
     low, high = min([low, *near]), max([high, *near])
     high += (high - low) / BINS or 1
-    return Distribution(
-        name, low, high, np.histogram(np.clip(values, low, high), BINS, (low, high))[0].tolist(), near, []
-    )
+    return Distribution(name.removeprefix(SIGNAL), low, high, [0] * BINS, near, [])
 
 
-def _either_side(values: Array, kept: Array, thresholds: list[float]) -> list[int]:
+def _summaries(axes: dict[str, Distribution], frame: Frame) -> dict[str, tuple[Array, Frame]]:
+    """For each signal, these rows' share of its histogram, and those that may be the nearest to a threshold."""
+    summaries = {}
+    for name, axis in axes.items():
+        rows, values = _finite(frame, name)
+        near = []
+        for limit in axis.thresholds:
+            for side in (values < limit, values == limit, values > limit, (values < limit) & rows["kept"]):
+                near += _nearest(np.flatnonzero(side), np.abs(values[side] - limit))
+        counts = np.histogram(np.clip(values, axis.low, axis.high), BINS, (axis.low, axis.high))[0]
+        candidates = (rows.select("file", "row", "kept") | {"value": values})[np.unique(np.array(near, np.int64))]
+        summaries[name] = counts, candidates.loaded()
+    return summaries
+
+
+def _either_side(values: Array, kept: Array, thresholds: list[float]) -> Array:
     found = set()
     for limit in thresholds:
         # A value on the threshold passes, so it belongs with the side on which rows are kept.
-        is_maximum = kept[values < limit].any() or values.min() >= limit
+        is_maximum = kept[values < limit].any() or not np.any(values < limit)
         below = values <= limit if is_maximum else values < limit
         for side in (below, ~below):
             found.update(_nearest(np.flatnonzero(side), np.abs(values[side] - limit)))
-    return sorted(found, key=lambda at: (values[at], at))
+    return np.array(sorted(found, key=lambda at: (values[at], at)), np.int64)
 
 
 def _nearest(candidates: Array, distances: Array) -> list[int]:

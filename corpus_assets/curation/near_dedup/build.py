@@ -2,72 +2,58 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array
-from corpus_assets.core.process import release_freed_memory
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job, Stage, Stats
-from corpus_assets.curation.examples import preview, write_examples
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.curation.examples import Pairs, preview, write_examples
 from corpus_assets.curation.near_dedup.clusters import find_clusters
 from corpus_assets.curation.near_dedup.signatures import Signatures
 from corpus_assets.curation.settings import NearDedup
-from corpus_assets.rows.narrowing import origins, with_withheld, write_narrowed
-from corpus_assets.sources.format import TEST, TRAIN, Rows
+from corpus_assets.rows.holdout import matched_with
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.selection import input_rows
+from corpus_assets.sources.row_set import ORIGIN, input_rows, is_held_out, is_training
+
+MAX_ROWS = 2**32
 
 
 def build(job: Job[NearDedup], folder: Path) -> Stats:
-    with TemporaryDirectory(dir=folder) as scratch:
-        found = _cluster(job, Path(scratch))
-    release_freed_memory()
-    ledger = DropLedger(input_rows(job, job.settings.sources)[0])
-    stats = _drop(job, folder, ledger, found)
-    del found
-    return write_narrowed(folder, ledger) | stats
-
-
-def _cluster(job: Job[NearDedup], scratch: Path) -> list[Array]:
-    """The positions of the rows that are no keepers, of their keepers and of their matches."""
-    rows = with_withheld(input_rows(job, job.settings.sources)[0])
-    order = _by_rank(rows)
-    signatures = Signatures(job, rows, _inverse(order), job.settings.threshold, scratch)
-    del rows  # it is as large as all that clustering needs, and quick to read again
-    release_freed_memory()
-    return [order[ranks] for ranks in find_clusters(signatures, len(order))]
-
-
-def _drop(job: Job[NearDedup], folder: Path, ledger: DropLedger, found: list[Array]) -> Stats:
-    offered = found[0] < len(ledger.rows)  # the others were withheld already
-    dropped, keepers, matched = (positions[offered] for positions in found)
-    rows = with_withheld(ledger.rows)
-    ledger.drop(dropped, "near_duplicate", origins(rows, matched))
-    write_examples(job, folder, [(rows, dropped, rows, matched)])
-    splits, (_, sizes) = rows.table["split"], np.unique(keepers, return_counts=True)
-    return {
-        "clusters": len(sizes),
-        "largest_cluster": int(sizes.max()) + 1 if len(sizes) else 0,
-        "training_rows_near_held_out": int(np.count_nonzero((splits[dropped] == TRAIN) & (splits[keepers] != TRAIN))),
+    ledger = DropLedger(rows := input_rows(job, job.settings.sources))
+    if rows.with_withheld.max_rows >= MAX_ROWS:
+        raise CorpusError(
+            f"{job.name} is offered {len(rows):,} rows, and the limit is {MAX_ROWS:,}. Split its sources."
+        )
+    signatures, offered = Signatures(job, rows), len(rows)
+    followers = Table.of(job.workers, find_clusters(signatures)).map(partial(_described, signatures.table))
+    dropped = followers.filter(lambda frame: frame["position"] < offered).stored()  # The others were withheld already.
+    ledger.drop(dropped, "near_duplicate")
+    write_examples(job, folder, [Pairs(rows, rows, dropped)])
+    sizes = dropped.ranged("keeper", signatures.table.max_rows + 1).results(_cluster_sizes)
+    counts, largest = zip((0, 0), *sizes, strict=True)
+    return ledger.write_with_rows(folder) | {
+        "clusters": sum(counts),
+        "largest_cluster": max(largest),
+        "training_rows_near_held_out": dropped.total(lambda frame: is_training(frame) & frame["keeper_is_held_out"]),
     }
 
 
-def _by_rank(rows: Rows) -> Array:
-    """Positions, with the best claim to stay first: test, validation, then training, each in input order.
+def _described(signed: Table, followers: Frame) -> Frame:
+    matches = signed.take(followers["match"], *ORIGIN)
+    return matched_with(signed.take(followers["slot"], *ORIGIN, "split"), matches) | {
+        "matched_position": matches["position"],
+        "keeper": followers["keeper"],
+        "keeper_is_held_out": is_held_out(signed.take(followers["keeper"], "split")),
+    }
 
-    Withheld rows come last in their split, so they displace rows of the later splits only. A row that
-    token assets will leave out comes after the others of its split, or it would take a good twin with it.
-    """
-    claims = 2 * (TEST - rows.table["split"]) + (rows.table["flags"] != 0)
-    return np.argsort(claims, kind="stable").astype(np.uint32)
 
-
-def _inverse(order: Array) -> Array:
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order), dtype=order.dtype)
-    return ranks
+def _cluster_sizes(dropped: Frame) -> tuple[int, int]:
+    """How many clusters these rows are of, and the size of the largest with its keeper."""
+    sizes = np.unique(dropped["keeper"], return_counts=True)[1]
+    return len(sizes), int(sizes.max()) + 1
 
 
 STAGE = Stage(version=2, build=build, preview=preview)

@@ -1,15 +1,15 @@
-"""Joins similar rows into clusters. Rows are known by rank, and the lowest rank of a cluster is its keeper."""
+"""Joins similar rows into clusters. The row of a cluster that has the lowest rank is its keeper."""
 
 from __future__ import annotations
-
-from collections.abc import Iterator
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array
-from corpus_assets.curation.near_dedup.signatures import KEYS, Signatures
+from corpus_assets.core.tables import EMPTY, Frame
+from corpus_assets.curation.near_dedup.signatures import Signatures
 
 PAIRS_AT_ONCE = 1 << 19
+TYPICAL_PAIR_COST = 500
 
 
 class Forest:
@@ -20,7 +20,7 @@ class Forest:
         # A row's neighbours in the tree are kept as their number and their XOR: 8 bytes a row, whatever its shape.
         self._degrees, self._neighbours = np.zeros(count, np.uint32), np.zeros(count, np.uint32)
 
-    def keepers(self, rows: Array) -> Array:
+    def roots(self, rows: Array) -> Array:
         found = self._parents[rows]
         while not np.array_equal(above := self._parents[found], found):
             self._parents[found] = self._parents[above]
@@ -46,46 +46,48 @@ class Forest:
                 neighbours[one] ^= other
                 neighbours[other] ^= one
 
-    def followers(self) -> tuple[Array, Array]:
-        """The rows that are no keepers, and for each the similar row that is one step nearer to its keeper.
+    @property
+    def members(self) -> Array:
+        """The rows that have been joined to any other."""
+        return np.flatnonzero(self._degrees).astype(np.uint32)
+
+    def steps(self, followers: Array, keepers: Array) -> Array:
+        """For each row that is no keeper, the similar row that is one step nearer to its keeper.
 
         Leaves are cut off until the keepers are left: a leaf's one neighbour is that step. It can be called once.
         """
-        rows = np.flatnonzero(self._parents != np.arange(len(self._parents), dtype=np.uint32)).astype(np.uint32)
-        parents, degrees, neighbours = self._parents.data, self._degrees.data, self._neighbours.data
-        for row in rows.data:
-            while degrees[row] == 1 and parents[row] != row:
+        self._degrees[keepers] += 2  # A keeper then never counts as a leaf.
+        degrees, neighbours = self._degrees.data, self._neighbours.data
+        for row in followers.data:
+            while degrees[row] == 1:
                 step = neighbours[row]
                 degrees[row] = 0
                 degrees[step] -= 1
                 neighbours[step] ^= row
                 row = step
-        return rows, self._neighbours[rows]
+        return self._neighbours[followers]
 
 
-def find_clusters(signatures: Signatures, count: int) -> tuple[Array, Array, Array]:
-    """The rows that are no keepers, their keepers, and their matches: the keeper if similar, else a step to it."""
-    forest = Forest(count)
-    for band in range(KEYS if count else 0):
-        for first, second in _candidates(*signatures.buckets(band)):
-            apart = forest.keepers(first) != forest.keepers(second)
-            first, second = first[apart], second[apart]
-            similar = signatures.similar(first, second)
-            forest.join(first[similar], second[similar])
-    rows, matches = forest.followers()
-    keepers = forest.keepers(rows)
-    for start in range(0, len(rows), PAIRS_AT_ONCE):
-        indirect = start + np.flatnonzero(matches[start : start + PAIRS_AT_ONCE] != keepers[start:][:PAIRS_AT_ONCE])
-        direct = indirect[signatures.similar(rows[indirect], keepers[indirect])]
-        matches[direct] = keepers[direct]
-    return rows, keepers, matches
-
-
-def _candidates(members: Array, leads: Array) -> Iterator[tuple[Array, Array]]:
-    """Each row with the first of its bucket, and with the row before it. So a bucket costs its size, not the square."""
-    firsts = np.flatnonzero(leads)
-    for start in range(0, len(members), PAIRS_AT_ONCE):
-        places = start + np.flatnonzero(~leads[start : start + PAIRS_AT_ONCE])
-        yield members[firsts[np.searchsorted(firsts, places) - 1]], members[places]
-        places = places[~leads[places - 1]]
-        yield members[places - 1], members[places]
+def find_clusters(signatures: Signatures) -> Frame:
+    """Each follower's `slot`, its `keeper`, and its `match`: the keeper if that is similar, else a step to it."""
+    forest = Forest(signatures.table.max_rows)
+    for candidates in signatures.candidates():
+        for start in range(0, len(candidates), PAIRS_AT_ONCE):
+            pairs = candidates[start : start + PAIRS_AT_ONCE]
+            pairs = pairs[forest.roots(pairs["first"]) != forest.roots(pairs["second"])]
+            pairs = pairs[signatures.similar(pairs)]
+            forest.join(pairs["first"], pairs["second"])
+    if not len(members := forest.members):
+        return EMPTY
+    roots = forest.roots(members)
+    order = np.lexsort([signatures.table.take(members, "rank")["rank"], roots])
+    members, is_keeper = members[order], np.append(True, np.diff(roots[order]) != 0)
+    followers, keepers = members[~is_keeper], members[is_keeper][np.cumsum(is_keeper) - 1][~is_keeper]
+    matches = forest.steps(followers, keepers)
+    indirect = np.flatnonzero(matches != keepers)
+    costs = np.full(len(indirect), TYPICAL_PAIR_COST)
+    direct = indirect[
+        signatures.similar(Frame({"first": followers[indirect], "second": keepers[indirect], "cost": costs}))
+    ]
+    matches[direct] = keepers[direct]
+    return Frame({"slot": followers, "keeper": keepers, "match": matches})

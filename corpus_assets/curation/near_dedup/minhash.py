@@ -7,17 +7,20 @@ short rows. Hashes keep 54 bits, so that a row's number fits above them and one 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, offsets_of, ranges, scrambled
+from corpus_assets.core.arrays import Array, groups, offsets_of, ranges, scrambled
 from corpus_assets.curation.text.ngrams import ngram_hashes
 from corpus_assets.curation.text.words import split_words, whole_hashes
 
 SHINGLE = 5
 SKETCH = 256
 BANDS = 20
+SHORT_SKETCH = 32
 _ROW_BITS = 10
 _HASH_BITS = 64 - _ROW_BITS
 _HASH_MASK = np.uint64((1 << _HASH_BITS) - 1)
@@ -64,15 +67,42 @@ def _smallest(keys: Array) -> Array:
 def band_keys(sizes: Array, sketches: Array, width: int) -> Array:
     """BANDS + 1 keys for each row. The first covers all the others, so that copies always meet."""
     starts, values = offsets_of(sizes)[:-1], sketches.astype(np.uint32)
-    permuted = np.empty_like(values)
-    multipliers = scrambled(np.arange(BANDS * width), 3).astype(np.uint32) | np.uint32(1)  # odd ones permute
+    multipliers = scrambled(np.arange(BANDS * width), 3).astype(np.uint32) | np.uint32(1)  # Odd ones permute.
     keys = np.zeros((BANDS + 1, len(sizes)), np.uint64)
-    for number, multiplier in enumerate(multipliers):
-        band = keys[1 + number // width]
-        band += np.minimum.reduceat(np.multiply(values, multiplier, out=permuted), starts)
-        band *= np.uint64(0x9E3779B97F4A7C15)
+    for rows, least_of in _minimizers(starts, sizes, values):
+        own = np.zeros((BANDS, len(rows)), np.uint64)
+        for number, multiplier in enumerate(multipliers):
+            own[number // width] += least_of(multiplier)
+            own[number // width] *= np.uint64(0x9E3779B97F4A7C15)
+        keys[1:, rows] = own
     keys[0] = np.add.reduceat(sketches, starts) * np.uint64(0x9E3779B97F4A7C15)
     return (keys >> np.uint64(32)).astype(np.uint32)
+
+
+def _minimizers(starts: Array, sizes: Array, values: Array) -> Iterator[tuple[Array, Callable[[np.uint32], Array]]]:
+    """Some rows, and a function that gives the least of each one's values after a multiplication.
+
+    `reduceat` spends 20 ns on each row, which was a fifth of a whole build of short rows. So where there are many, they
+    become the columns of a matrix, each filled up with its last value.
+    """
+    heights = (
+        np.where(sizes > SHORT_SKETCH, 0, -(-sizes // 8) * 8) if np.mean(sizes <= SHORT_SKETCH) > 0.5 else 0 * sizes
+    )
+    for height, rows in groups(heights):
+        if height:
+            matrix = values[starts[rows] + np.minimum(np.arange(height)[:, None], sizes[rows] - 1)]
+            yield rows, partial(_least_by_column, matrix)
+        else:
+            own = values if len(rows) == len(sizes) else values[ranges(starts[rows], sizes[rows])]
+            yield rows, partial(_least_by_row, own, np.empty_like(own), offsets_of(sizes[rows])[:-1])
+
+
+def _least_by_row(values: Array, buffer: Array, starts: Array, multiplier: np.uint32) -> Array:
+    return np.minimum.reduceat(np.multiply(values, multiplier, out=buffer), starts)
+
+
+def _least_by_column(matrix: Array, multiplier: np.uint32) -> Array:
+    return (matrix * multiplier).min(axis=0)
 
 
 def footprints(sizes: Array, sketches: Array) -> Array:

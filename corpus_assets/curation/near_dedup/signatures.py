@@ -1,17 +1,16 @@
-"""Rows' sketches and band keys, cached for each piece. The keys are spilled to a file for each band."""
+"""Rows' sketches and band keys, the pairs of rows that share a key, and whether those are similar."""
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, groups, offsets_of, ranges, slices, string_buffers, strings
-from corpus_assets.core.cache import EntryWriter, mapped
+from corpus_assets.core.arrays import Array, slices, string_buffers, strings, to_arrow
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame, Shared, Table
 from corpus_assets.curation.near_dedup.minhash import (
     AT_ONCE,
     BANDS,
@@ -22,122 +21,142 @@ from corpus_assets.curation.near_dedup.minhash import (
     similarities,
     sketches_of,
 )
-from corpus_assets.curation.pieces import PieceWork
+from corpus_assets.curation.settings import NearDedup
 from corpus_assets.curation.text.passages import dialogue_and_replies
-from corpus_assets.sources.format import Rows
-from corpus_assets.sources.reading import WorkUnit, read_batches
+from corpus_assets.curation.text.words import WORDS_VERSION
+from corpus_assets.rows.batch import RowBatch
+from corpus_assets.rows.mapping import map_batches
+from corpus_assets.rows.results import ItemFiles, Results, as_lists
+from corpus_assets.sources.format import ROW_GROUP, TEST
+from corpus_assets.sources.row_set import ORIGIN, RowSet
 
-SIGNATURE_VERSION = 3  # raise it when the same words would give another entry
+SIGNATURE_VERSION = 4  # raise it when the same words would give other results
 KEYS = BANDS + 1
+SLOWNESS = 2  # than tokenizing
+BAND_ROWS = 1 << 24  # of one band that a worker sorts at once, in about 300 MB
 PAIRS_A_TASK = 4 * AT_ONCE
 PAIR_COST = 100  # a pair of tiny rows takes as long as tokenizing this many bytes
-_PLACE = np.dtype([("entry", "<u4"), ("start", "<i8"), ("size", "<u2")])  # of a sketch, in the cache
+POSITION_BITS = 40
 
 
 class Signatures:
-    """Rows are known here by their rank, `ranks[position]`."""
+    """Rows are known here by their `slot`, which is their number in `table`."""
 
-    def __init__(self, job: Job[Any], rows: Rows, ranks: Array, threshold: float, scratch: Path) -> None:
-        self._job, self._threshold, self._scratch = job, threshold, scratch
-        width = band_width(threshold)
-        work = PieceWork(job, rows, "signatures", (SIGNATURE_VERSION, width))
-        work.complete(partial(_sign, width), "signing")
-        self._paths, self._places = work.paths, np.empty(len(rows), _PLACE)
-        self._footprints = np.empty(len(rows), np.uint64)
-        # Only a conversation has a sketch of its replies; that of a document has the size 0.
-        has_conversations = any(file.content.columns.conversation for file in rows.files)
-        self._reply_places = np.zeros(len(rows) if has_conversations else 0, _PLACE)
-        self._spill(work, ranks)
+    def __init__(self, job: Job[NearDedup], rows: RowSet) -> None:
+        self._threshold, width = job.settings.threshold, band_width(job.settings.threshold)
+        mapped = map_batches(
+            job,
+            rows,
+            rows.with_withheld.select(*ORIGIN, "bytes", "split", "flags"),
+            partial(_sign, width),
+            version=(WORDS_VERSION, SIGNATURE_VERSION, width),
+            label="signing",
+            area="signatures",
+            slowness=SLOWNESS,
+        )
+        job.work["bytes_hashed"] += mapped.bytes_read
+        signed = mapped.table(_with_signatures)
+        self.table = signed.merged([each.rows for each in signed.partitions], ROW_GROUP).stored("signing")
+        self._shared = self.table.share((self.table, ItemFiles(mapped.files, np.dtype(np.uint64))))
 
-    def _spill(self, work: PieceWork, ranks: Array) -> None:
-        with ExitStack() as files:
-            rank_file, *band_files = (
-                files.enter_context(open(self._scratch / str(name), "wb")) for name in ("ranks", *range(KEYS))
-            )
-            for number, (entry, indices, positions) in enumerate(work.entries()):
-                offset = first = 0
-                for count, hashes, reply_hashes in entry.meta:
-                    prints = np.frombuffer(entry.payload, np.uint64, count, offset)
-                    offset += prints.nbytes
-                    table = np.frombuffer(entry.payload, np.uint32, (1 + KEYS) * count, offset).reshape(-1, count)
-                    wanted = slice(*np.searchsorted(indices, np.array([first, first + count], indices.dtype)))
-                    chosen, ranked = indices[wanted] - first, ranks[positions[wanted]]
-                    self._places["entry"][ranked], self._places["size"][ranked] = number, table[0, chosen]
-                    self._places["start"][ranked] = (offset + table.nbytes) // 8 + offsets_of(table[0])[chosen]
-                    self._footprints[ranked] = prints[chosen]
-                    rank_file.write(ranked.data)
-                    for file, keys in zip(band_files, table[1:].take(chosen, axis=1), strict=True):
-                        file.write(keys.data)
-                    offset, first = offset + table.nbytes + 8 * hashes, first + count
-                    if reply_hashes:
-                        sizes = np.frombuffer(entry.payload, np.int64, count, offset)
-                        self._reply_places["entry"][ranked], self._reply_places["size"][ranked] = number, sizes[chosen]
-                        self._reply_places["start"][ranked] = offset // 8 + count + offsets_of(sizes)[chosen]
-                        offset += 8 * (count + reply_hashes)
+    def candidates(self) -> Iterator[Frame]:
+        """Pairs of slots, `first` and `second`, that share a key and may be similar, band by band."""
+        slots, count = self.table.numbered("slot"), -(-self.table.max_rows // BAND_ROWS)
+        bands = (slots.map(partial(_keys_of, band)).ranged("key", 2**32, count) for band in range(KEYS))
+        # A band that has to be spilled is a task for every worker by itself, and its files go before the next one's.
+        for table in bands if count > 1 else [sum(bands, Table(slots.workers, []))]:
+            for _, found in table.each(partial(_pairs, self._shared, self._threshold), "pairing"):
+                yield from filter(None, found)
 
-    def buckets(self, band: int) -> tuple[Array, Array]:
-        """The rows that share their key in this band, by key and then by rank, and which of them start a bucket."""
-        pairs = np.empty((len(self._places), 2), "<u4")
-        pairs[:, 0] = np.frombuffer(mapped(self._scratch / "ranks"), np.uint32)
-        pairs[:, 1] = np.frombuffer(mapped(self._scratch / str(band)), np.uint32)
-        pairs.view("<u8").ravel().sort()
-        leads = np.ones(len(pairs) + 1, bool)
-        np.not_equal(pairs[1:, 1], pairs[:-1, 1], out=leads[1:-1])
-        shared = ~(leads[:-1] & leads[1:])
-        return pairs[:, 0][shared], leads[:-1][shared]
-
-    def similar(self, first: Array, second: Array) -> Array:
+    def similar(self, pairs: Frame) -> Array:
         """Which of these pairs reach the threshold: as a whole and, where both are conversations, in their replies."""
-        pairs = np.stack([first, second], axis=1)
-        similar = may_reach(self._threshold, self._places["size"][pairs], self._footprints[pairs])
-        similar[np.flatnonzero(similar)] = self._similarities(self._places, pairs[similar]) >= self._threshold
-        if len(self._reply_places):
-            both = np.flatnonzero(similar & self._reply_places["size"][pairs].all(axis=1))
-            similar[both] = self._similarities(self._reply_places, pairs[both]) >= self._threshold
-        return similar
-
-    def _similarities(self, places: Array, pairs: Array) -> Array:
-        chunks = (places[pairs[start : start + PAIRS_A_TASK]] for start in range(0, len(pairs), PAIRS_A_TASK))
-        tasks = [
-            ({entry: self._paths[entry] for entry in np.unique(chunk["entry"]).tolist()}, chunk) for chunk in chunks
-        ]
-        costs = [2 * int(chunk["size"].sum()) + PAIR_COST * len(chunk) for _, chunk in tasks]
-        return np.concatenate([np.empty(0), *self._job.workers.map(_compare, tasks, label="comparing", costs=costs)])
+        tasks = [pairs[start : start + PAIRS_A_TASK].loaded() for start in range(0, len(pairs), PAIRS_A_TASK)]
+        costs = [int(task["cost"].sum()) for task in tasks]
+        compare = partial(_compare, self._shared, self._threshold)
+        return np.concatenate(
+            [np.empty(0, bool), *self.table.workers.map(compare, tasks, label="comparing", costs=costs)]
+        )
 
 
-def _sign(width: int, unit: WorkUnit, entry: EntryWriter) -> None:
-    """For each batch: footprints, sizes, the keys band by band, then the sketches, aligned as KEYS is odd.
+def _sign(width: int, batch: RowBatch) -> dict[str, pa.Array]:
+    """Only a conversation has a sketch of its replies."""
+    texts = batch.texts
+    if batch.is_conversation:
+        said = [dialogue_and_replies(row) for row in slices(*string_buffers(texts))]
+        texts = strings([whole for whole, _ in said])
+        reply_sizes, reply_sketches = sketches_of(strings([own for _, own in said]))
+    sizes, sketches = sketches_of(texts)
+    keys = band_keys(sizes, sketches, width)
+    results = {"footprint": to_arrow(footprints(sizes, sketches)), "sketch": as_lists(sketches, sizes)}
+    if batch.is_conversation:
+        # Questions about one passage fill a bucket, in which two real copies may never be compared. So every
+        # second band also goes by the replies. The others still pair a conversation with a document.
+        keys[2::2] ^= band_keys(reply_sizes, reply_sketches, 1)[2::2]
+        results["replies"] = as_lists(reply_sketches, reply_sizes)
+    return results | {f"key {band}": to_arrow(own) for band, own in enumerate(keys)}
 
-    For conversations, the sizes and the sketches of their replies follow.
+
+def _with_signatures(frame: Frame, results: Results) -> Frame:
+    """The lowest `rank` of a cluster stays: test rows come first, then validation rows, each in input order.
+
+    Withheld rows come last in their split, so they displace rows of the later splits only. A row that
+    token assets will leave out comes after the others of its split, or it would take a good twin with it.
     """
-    entry.meta = []
-    for batch in read_batches(unit):
-        texts = batch.texts
-        if not len(texts):
-            continue
-        replies: tuple[Array, Array] | None = None
-        if unit.columns.conversation:
-            said = [dialogue_and_replies(row) if row else ("", "") for row in slices(*string_buffers(texts))]
-            texts, replies = strings([whole for whole, _ in said]), sketches_of(strings([own for _, own in said]))
-        sizes, sketches = sketches_of(texts)
-        keys = band_keys(sizes, sketches, width)
-        if replies:
-            # Questions about one passage fill a bucket, in which two real copies may never be compared. So every
-            # second band also goes by the replies. The others still pair a conversation with a document.
-            keys[2::2] ^= band_keys(*replies, 1)[2::2]
-        for values in (footprints(sizes, sketches), sizes.astype(np.uint32), keys, sketches, *(replies or ())):
-            entry.write(values)
-        entry.meta.append((len(sizes), len(sketches), len(replies[1]) if replies else 0))
+    claims = 2 * (TEST - frame["split"].astype(np.int64)) + (frame["flags"] != 0)
+    none = {"start": np.zeros(len(frame), np.int64), "length": np.zeros(len(frame), np.uint32)}
+    replies = results.spans("replies") if "replies" in results.schemas[0].names else none
+    return (
+        frame.select(*ORIGIN, "split")
+        | {"rank": claims << POSITION_BITS | frame["position"], "chunk": frame["unit"].astype(np.int32)}
+        | results.spans("sketch")
+        | {f"reply {name}": values for name, values in replies.items()}
+        | {name: results.numbers(name) for name in ("footprint", *(f"key {band}" for band in range(KEYS)))}
+    )
 
 
-def _compare(task: tuple[dict[int, Path], Array]) -> Array:
-    paths, places = task[0], task[1].ravel()
-    sizes, starts = places["size"].astype(np.int64), np.empty(len(places), np.int64)
-    sketches, filled = np.empty(sizes.sum(), np.uint64), 0
-    for entry, members in groups(places["entry"]):
-        data, wanted = mapped(paths[entry]), ranges(places["start"][members], sizes[members])
-        sketches[filled : filled + len(wanted)] = np.frombuffer(data, np.uint64, len(data) // 8)[wanted]
-        starts[members] = filled + offsets_of(sizes[members])[:-1]
-        filled += len(wanted)
-    spans = (slice(start, start + 2 * AT_ONCE) for start in range(0, len(starts), 2 * AT_ONCE))
-    return np.concatenate([similarities(sketches, starts[at].reshape(-1, 2), sizes[at].reshape(-1, 2)) for at in spans])
+def _keys_of(band: int, frame: Frame) -> Frame:
+    return Frame({"key": frame[f"key {band}"], "slot": frame["slot"].astype(np.uint32)})
+
+
+def _pairs(shared: Shared[tuple[Table, ItemFiles]], threshold: float, band: Frame) -> list[Frame]:
+    """Each row with the first of its bucket, then with the row before it: a bucket costs its size, not the square."""
+    entries = np.stack([band["slot"], band["key"]], axis=1).astype("<u4", copy=False)
+    entries.view("<u8").ravel().sort()
+    is_repeat = entries[1:, 1] == entries[:-1, 1]
+    slots, keys = entries[np.append(is_repeat, False) | np.append(False, is_repeat)].T
+    if not len(slots):
+        return []
+    members = shared.value[0].take(slots, "rank", "length", "footprint") | {"slot": slots}
+    members = members[np.lexsort([members["rank"], keys])]
+    leads = np.append(True, keys[1:] != keys[:-1])
+    later = np.flatnonzero(~leads)
+    third_on = later[~leads[later - 1]]
+    found = []
+    for pair in (np.flatnonzero(leads)[np.cumsum(leads) - 1][later], later), (third_on - 1, third_on):
+        both = np.stack(pair, axis=1)
+        both = both[may_reach(threshold, members["length"][both], members["footprint"][both])]
+        first, second = members["slot"][both].T.copy()
+        found.append(
+            Frame({"first": first, "second": second, "cost": PAIR_COST + 2 * members["length"][both].sum(axis=1)})
+        )
+    return found
+
+
+def _compare(shared: Shared[tuple[Table, ItemFiles]], threshold: float, pairs: Frame) -> Array:
+    table, files = shared.value
+    slots = np.stack([pairs["first"], pairs["second"]], axis=1).ravel()
+    rows = table.take(slots, "chunk", "start", "length", "reply start", "reply length")
+    similar = _similarities(files, rows) >= threshold
+    both = similar & rows["reply length"].reshape(-1, 2).all(axis=1)
+    if both.any():
+        replies = rows | {"start": rows["reply start"], "length": rows["reply length"]}
+        similar[both] = _similarities(files, replies[np.repeat(both, 2)]) >= threshold
+    return similar
+
+
+def _similarities(files: ItemFiles, rows: Frame) -> Array:
+    """Of the first row with the second, the third with the fourth, and so on."""
+    sketches, offsets = files.read(rows)
+    starts, sizes = offsets[:-1].reshape(-1, 2), np.diff(offsets).reshape(-1, 2)
+    spans = (slice(start, start + AT_ONCE) for start in range(0, len(starts), AT_ONCE))
+    return np.concatenate([similarities(sketches, starts[at], sizes[at]) for at in spans])

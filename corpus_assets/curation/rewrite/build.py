@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,16 +12,15 @@ import pyarrow.compute as pc
 
 from corpus_assets.core.arrays import Array, to_arrow
 from corpus_assets.core.stage import Job, Stage, Stats
+from corpus_assets.core.tables import Table
 from corpus_assets.curation.rewrite.settings import OWN_STEPS, Rewrite
 from corpus_assets.curation.rewrite.steps import SLOWNESS, STEPS, redact_pii
 from corpus_assets.rows.batch import RowBatch, RowError
 from corpus_assets.rows.functions import UserFunction, user_function
-from corpus_assets.rows.mapping import map_batches
-from corpus_assets.rows.narrowing import with_withheld
-from corpus_assets.rows.rewriting import changes, publish_rewritten, with_contents
+from corpus_assets.rows.mapping import Lookup, map_batches
+from corpus_assets.rows.rewriting import changes, looked_up, publish_rewritten, with_contents
 from corpus_assets.sources.columns.values import blank
-from corpus_assets.sources.format import Rows
-from corpus_assets.sources.selection import input_rows
+from corpus_assets.sources.row_set import RowSet, input_rows
 from corpus_assets.sources.text.redaction import redacted
 
 STEPS_VERSION = 1
@@ -38,29 +36,28 @@ def external_inputs(job: Job[Rewrite]) -> dict[str, str]:
 
 
 def build(job: Job[Rewrite], folder: Path) -> Stats:
-    rows, _ = input_rows(job, job.settings.sources)
-    return publish_rewritten(job, folder, rows, _results(job, rows), redacted="redact_pii" in job.settings.steps)
+    rows, redacts = input_rows(job, job.settings.sources), "redact_pii" in job.settings.steps
+    of_offered = _mapped(job, rows, rows.table, _steps(job))
+    # Withheld rows can still be shown as another row's match, so they are redacted too, and no more than that.
+    of_withheld = _mapped(job, rows, rows.withheld, ["redact_pii"]) if redacts else None
+    return publish_rewritten(
+        job, folder, rows, partial(looked_up, len(rows), of_offered, of_withheld), redacted=redacts
+    )
 
 
-def _results(job: Job[Rewrite], rows: Rows) -> Iterator[tuple[Array, pa.Table]]:
-    """Withheld rows can still be shown as another row's match, so they are redacted too, and no more than that."""
-    steps, every = _steps(job), with_withheld(rows)
-    selections = [(np.arange(len(rows)), steps)]
-    if "redact_pii" in steps:
-        selections.append((np.arange(len(rows), len(every)), ["redact_pii"]))
-    for positions, own in selections:
-        mapped = map_batches(
-            job,
-            every,
-            positions,
-            partial(_rewritten, own),
-            version=(STEPS_VERSION, [step if isinstance(step, str) else step.version for step in own]),
-            label="rewriting",
-            columns=not all(isinstance(step, str) for step in own),
-            slowness=sum(SLOWNESS.get(str(step), 10) for step in own),
-        )
-        job.work["bytes_rewritten"] += mapped.bytes_read
-        yield from ((positions[slots], table) for slots, table in mapped.tables())
+def _mapped(job: Job[Rewrite], rows: RowSet, table: Table, steps: list[Step]) -> Lookup:
+    mapped = map_batches(
+        job,
+        rows,
+        table,
+        partial(_rewritten, steps),
+        version=(STEPS_VERSION, [step if isinstance(step, str) else step.version for step in steps]),
+        label="rewriting",
+        columns=not all(isinstance(step, str) for step in steps),
+        slowness=sum(SLOWNESS.get(str(step), 10) for step in steps),
+    )
+    job.work["bytes_rewritten"] += mapped.bytes_read
+    return mapped.lookup
 
 
 def _rewritten(steps: list[Step], batch: RowBatch) -> dict[str, pa.Array]:

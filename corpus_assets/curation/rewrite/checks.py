@@ -20,10 +20,10 @@ def samples_hold_no_address(job: Job[Rewrite], asset: Asset) -> str:
     """After `redact_pii`, sampled rows hold no plain e-mail address and no AWS key."""
     if "redact_pii" not in job.settings.steps:
         return "Nothing is redacted."
-    rows, positions, texts = sampled_texts(job, asset)
-    for position, text in zip(positions.tolist(), texts, strict=True):
+    rows, sample, texts = sampled_texts(job, asset)
+    for number, text in enumerate(texts):
         if _PLAINLY_PRIVATE.search(text):
-            raise CheckFailed(f"{rows.place(position)} still holds an address or a key.")
+            raise CheckFailed(f"{rows.place(sample, number)} still holds an address or a key.")
     return f"{len(texts):,} rows."
 
 

@@ -8,15 +8,15 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from corpus_assets.core.arrays import Array
 from corpus_assets.core.stage import Job
+from corpus_assets.core.tables import Frame
 from corpus_assets.curation.near_dedup.minhash import SHINGLE
 from corpus_assets.curation.text.characters import LETTER, SEPARATOR, WHOLE, class_of
 from corpus_assets.curation.text.ngrams import QUOTABLE_WORDS
 from corpus_assets.curation.text.passages import OPENING, PROMPT, dialogue_and_replies, passages_of
 from corpus_assets.curation.text.words import VERBATIM_BYTES
-from corpus_assets.sources.format import Rows
-from corpus_assets.sources.parts import read_texts
+from corpus_assets.rows.sampling import read_texts
+from corpus_assets.sources.row_set import RowSet
 from corpus_assets.sources.text.unicode14 import nfkc_casefold
 
 Gram = tuple[str, ...]
@@ -57,9 +57,9 @@ class Said:
                 yield _whole(text)
 
 
-def read_said(job: Job[Any], rows: Rows, positions: Array) -> list[Said]:
-    files = [rows.files[number] for number in rows.table["file"][positions].tolist()]
-    texts = read_texts(job, rows, positions)
+def read_said(job: Job[Any], rows: RowSet, some: Frame) -> list[Said]:
+    files = [rows.files[number] for number in some["file"].tolist()]
+    texts = read_texts(job, rows, some)
     return [Said(text, file.content.columns.conversation) for text, file in zip(texts, files, strict=True)]
 
 

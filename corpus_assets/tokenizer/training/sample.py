@@ -7,19 +7,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import regex
 
-from corpus_assets.core.arrays import Array, groups, scrambled, slices, string_buffers
+from corpus_assets.core.arrays import Array, scrambled, slices, string_buffers
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.format import TRAIN, Rows
+from corpus_assets.core.tables import Frame, Table
+from corpus_assets.rows.holdout import drop_duplicates_and_leaks, require_training_rows
+from corpus_assets.rows.units import UnitTask, units_of
 from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.parts import parts_of
 from corpus_assets.sources.reading import RowSelection, read_selection
-from corpus_assets.sources.selection import drop_duplicates_and_leaks, input_rows, require_training_rows
+from corpus_assets.sources.row_set import input_rows, is_training
 from corpus_assets.tokenizer.settings import Tokenizer
 from corpus_assets.tokenizer.template import ChatTemplate, default_template
 
@@ -39,7 +41,7 @@ class Sample:
 
 def training_rows(job: Job[Tokenizer]) -> DropLedger:
     names = job.settings.train_on or []
-    ledger = DropLedger(input_rows(job, names)[0])
+    ledger = DropLedger(input_rows(job, names))
     ledger.drop_undesirable()
     drop_duplicates_and_leaks(job, ledger)
     require_training_rows(ledger, names)
@@ -47,40 +49,45 @@ def training_rows(job: Job[Tokenizer]) -> DropLedger:
 
 
 def draw_sample(job: Job[Tokenizer], ledger: DropLedger, scratch: Path) -> Sample:
-    rows = ledger.rows
-    positions, sizes = _choose(rows, np.flatnonzero(ledger.kept & (rows.table["split"] == TRAIN)), job)
-    parts, tasks = parts_of(job, rows, positions), []
-    for number, (part, slots, inverse) in enumerate(parts):
-        limits = np.empty(len(part.indices), np.int64)
-        limits[inverse] = sizes[slots]
-        tasks.append((part, limits, scratch / str(number)))
-    write = partial(_write_texts, job.settings.all_special_tokens)
-    costs = [part.bytes + part.unit.opening_cost for part, _, _ in parts]
-    for number, written in job.workers.each(write, tasks, label="sampling", costs=costs):
-        _, slots, inverse = parts[number]
-        sizes[slots] = written[inverse]
-    sample = Sample([path for _, _, path in tasks], {}, {})
-    for number, members in groups(rows.table["file"][positions]):
+    rows, chosen = ledger.rows, _choose(job, ledger.kept.filter(is_training))
+    units = units_of(job, rows, chosen)
+    paths = [scratch / str(number) for number in range(len(units.tasks))]
+    write = partial(_with_bytes_written, job.settings.all_special_tokens)
+    costs = [task.cost() for task in units.tasks]
+    written = units.group(chosen).zip(zip(units.tasks, paths, strict=True), write, costs).stored("sampling")
+    counts, sizes = (written.totals(lambda frame: frame["file"], values) for values in (None, itemgetter("taken")))
+    sample = Sample(paths, {}, {})
+    for number in sorted(counts):
         name = rows.files[number].name
-        sample.rows_by_file[name] = sample.rows_by_file.get(name, 0) + len(members)
-        sample.bytes_by_file[name] = sample.bytes_by_file.get(name, 0) + int(sizes[members].sum())
+        sample.rows_by_file[name] = sample.rows_by_file.get(name, 0) + counts[number]
+        sample.bytes_by_file[name] = sample.bytes_by_file.get(name, 0) + sizes[number]
     return sample
 
 
-def _choose(rows: Rows, candidates: Array, job: Job[Tokenizer]) -> tuple[Array, Array]:
-    """Rows, and the bytes to take of each. Files get equal shares; what a small one leaves goes to the larger."""
-    candidates = candidates[np.argsort(scrambled(rows.table["text_hash"][candidates], job.seed), kind="stable")]
-    files = [candidates[members] for _, members in groups(rows.table["file"][candidates])]
-    files.sort(key=lambda file: int(rows.table["bytes"][file].sum()))
-    remaining = job.settings.sample_bytes
-    positions, sizes = [], []
-    for number, file in enumerate(files):
-        share = remaining // (len(files) - number)
-        taken = np.diff(np.minimum(np.cumsum(rows.table["bytes"][file], dtype=np.int64), share), prepend=0)
-        positions.append(file[taken > 0])
-        sizes.append(taken[taken > 0])
-        remaining -= int(taken.sum())
-    return np.concatenate(positions), np.concatenate(sizes)
+def _choose(job: Job[Tokenizer], candidates: Table) -> Table:
+    """Rows, with the bytes `taken` of each. Files get equal shares; what a small one leaves goes to the larger."""
+    file_of, size_of, seed = itemgetter("file"), itemgetter("bytes"), job.seed
+    sizes = candidates.totals(file_of, size_of)
+    shares, remaining = np.zeros(max(sizes) + 1, np.int64), job.settings.sample_bytes
+    for number, file in enumerate(sorted(sizes, key=lambda file: (sizes[file], file))):
+        shares[file] = min(sizes[file], remaining // (len(sizes) - number))
+        remaining -= int(shares[file])
+    return (
+        candidates.assign(key=lambda frame: scrambled(frame["text_hash"], seed))
+        .select("file", "row", "bytes", "key")
+        .sorted("key")
+        .with_total_before("before", size_of, file_of)
+        .assign(taken=lambda frame: np.minimum(frame["bytes"], shares[frame["file"]] - frame["before"]))
+        .filter(lambda frame: frame["taken"] > 0)
+        .stored()
+    )
+
+
+def _with_bytes_written(markers: list[str], frame: Frame, work: tuple[UnitTask, Path]) -> Frame:
+    selection, inverse = work[0].selection(frame)
+    limits = np.empty(len(selection.indices), np.int64)
+    limits[inverse] = frame["taken"]
+    return frame.select("file") | {"taken": _write_texts(markers, (selection, limits, work[1]))[inverse]}
 
 
 def _write_texts(markers: list[str], task: tuple[RowSelection, Array, Path]) -> Array:

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from corpus_assets.core.arrays import positions_in
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
-from corpus_assets.sources.format import ROWS, TRAIN
-from corpus_assets.sources.ledger import DropLedger
-from corpus_assets.sources.selection import drop_leaks, input_rows
+from corpus_assets.core.tables.table import BUCKET_ROWS
+from corpus_assets.sources.format import ROWS
+from corpus_assets.sources.row_set import input_rows, is_training
 from corpus_assets.sources.settings import Source
 from corpus_assets.tokenizer.format import AUDIT, TOKENIZER_JSON
 from corpus_assets.tokenizer.settings import Tokenizer
@@ -122,6 +123,11 @@ def excludes_held_out_rows(job: Job[Tokenizer], sample: dict[str, Any]) -> bool:
     later = [name for name in job.recipe.holdouts if job.input(name).manifest.files[ROWS].sha256 not in known]
     if not later:
         return True
-    ledger = DropLedger(input_rows(job, job.settings.inputs)[0])
-    drop_leaks(ledger, input_rows(job, later)[0])
-    return not np.any(~ledger.kept & (ledger.rows.table["split"] == TRAIN))
+    # `status` asks this too, and may neither start workers nor write files. Holdouts are small, so a loop will do.
+    rows, held_out = input_rows(job, job.settings.inputs).table, input_rows(job, later).held_out
+    return not any(
+        np.any(is_training(own) & (positions_in(barred[name], own[name]) >= 0))
+        for barred in held_out.frames(BUCKET_ROWS)
+        for own in rows.frames()
+        for name in ("key_hash", "text_hash")
+    )
