@@ -12,9 +12,9 @@ import psutil
 
 from corpus_assets.core.arrays import Array, offsets_of, owners
 from corpus_assets.core.atomic import replacing
-from corpus_assets.core.writing import write_and_hash
 from corpus_assets.core.parallel.workers import Workers
 from corpus_assets.core.tables import EMPTY, Frame, Shared, Table
+from corpus_assets.core.writing import write_and_hash
 from corpus_assets.rows.results import ItemFile, ItemFiles
 from corpus_assets.shards.format import shard_name
 from corpus_assets.shards.survey import Survey, Surveyor

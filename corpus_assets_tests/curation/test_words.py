@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from corpus_assets.core.arrays import offsets_of, strings
+from corpus_assets.core.arrays import offsets_of, scrambled, strings
+from corpus_assets.curation.near_dedup import minhash
 from corpus_assets.curation.near_dedup.clusters import Forest
 from corpus_assets.curation.near_dedup.minhash import footprints, may_reach, similarities, sketches_of
 from corpus_assets.curation.text import ngrams, words
@@ -90,10 +91,21 @@ def test_every_row_steps_along_joined_pairs_to_the_first_of_its_cluster(edges):
         forest.join(np.array([one], np.uint32), np.array([other], np.uint32))
         low, high = sorted((first[one], first[other]))
         first = [low if label == high else label for label in first]
-    assert forest.keepers(np.arange(12)).tolist() == first
-    steps = dict(zip(*(column.tolist() for column in forest.followers()), strict=True))
+    assert forest.roots(np.arange(12)).tolist() == first
+    followers = np.flatnonzero(np.arange(12) != first)
+    steps = dict(zip(followers.tolist(), forest.steps(followers, np.array(first)[followers]).tolist(), strict=True))
     assert all((row, step) in edges or (step, row) in edges for row, step in steps.items())
     reached = list(range(12))
     for _ in range(12):
         reached = [steps.get(row, row) for row in reached]
     assert reached == first
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=12))
+def test_band_keys_of_short_rows_are_those_of_any_row(sizes):
+    sizes = np.array(sizes)
+    sketches = scrambled(np.arange(sizes.sum()), 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(minhash, "SHORT_SKETCH", 0)
+        expected = minhash.band_keys(sizes, sketches, 3)
+    assert np.array_equal(minhash.band_keys(sizes, sketches, 3), expected)

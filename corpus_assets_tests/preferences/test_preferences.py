@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from corpus_assets.exports.preferences import config_text
@@ -149,6 +150,24 @@ def test_a_prompt_that_an_sft_pack_holds_out_is_not_trained_on(project):
     project.edit("chat", validation=0.4, test=0.005)
     project.build()
     assert set(examples(project, "validation")) | set(examples(project, "test")) == held
+
+
+def test_a_prompt_that_an_sft_pack_holds_out_by_its_rollouts_is_not_trained_on(project):
+    preference_project(project, [PAIR | {"prompt": [U(question)]} for question in ("Seen?", "Evaluated?")]).build("tok")
+    tokenizer, dump = Tokenizer.from_file(str(project.output / "tok/tokenizer.json")), project.root / "dump"
+    write_rollout(dump, 0, [text_sample(tokenizer, 0, 0, "Seen?", "Yes", reward=1.0)])
+    write_rollout(dump, 0, [text_sample(tokenizer, 1, 1, "Evaluated?", "Yes", reward=1.0)], evaluation=True)
+    aged(dump)
+    project.build("sft")
+    with_entries(
+        project,
+        rl={"kind": "rollout_tables", "path": "dump", "validation": 0, "test": 0},
+        tuned={"kind": "sft_pack", "sources": ["rl"], "tokenizer": "tok", "min_reward": 0},
+    )
+    project.build("rl")
+    assert "held out in rl" in project.failed_checks("sft")["holdouts_are_barred"]
+    project.build("sft")
+    assert reasons(project) == {1: "leak"}
 
 
 def test_rewritten_rows_are_refused_and_an_export_of_rows_keeps_both_sides(project):

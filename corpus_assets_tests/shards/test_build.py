@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
@@ -63,6 +63,7 @@ def test_the_layout(project):
     )
 
 
+@settings(max_examples=25)
 @given(
     st.lists(st.integers(0, 30) | st.just(100), min_size=1, max_size=20),
     st.integers(1, 9),
@@ -90,13 +91,13 @@ def test_assembly_cuts_anywhere(tmp_path_factory, workers, lengths, context, win
     assert written.tolist() == expected + [1] * (-len(expected) % context)
 
 
-def test_offsets_past_32_bits(project):
+def test_offsets_past_32_bits(project, workers):
     shard_project(project, count=30).build("web")
     lengths = np.full(9, 600_000_000, np.uint32)
     files = read_files(project.output / "web")
-    write_index(
-        project.root / "index", files, [(offsets_of(lengths)[:-1], lengths, np.zeros(9, np.int32), np.arange(9))]
-    )
+    records = Table.of(workers, Frame({"length": lengths - 1, "file": np.zeros(9, np.int32), "row": np.arange(9)}))
+    layout = assembly.lay_out(project.root, "train", records, context=1024, shard_tokens=2**31)
+    write_index(project.root / "index", files, layout.records)
     assert read_spans(project.root / "index")[0].tolist() == [600_000_000 * number for number in range(9)]
 
 

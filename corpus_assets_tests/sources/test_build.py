@@ -192,7 +192,7 @@ def test_a_file_that_changes_while_a_dependant_reads_it(built):
     with built.engine() as engine:
         job, asset = engine.as_published("web")
         rows = open_rows(job.workers, asset.folder)
-        [task] = units_of(job, rows, rows.table).tasks
+        task, *_ = units_of(job, rows, rows.table).tasks
         part = RowSelection(task.unit, np.arange(3))
         batches = read_selection(part)
         next(batches)

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import pyarrow.parquet as pq
 
-from corpus_assets.core.arrays import Array, groups, offsets_of, order_of, owners, to_numpy
+from corpus_assets.core.arrays import Array, groups, offsets_of, order_of, owners
 from corpus_assets.core.parallel.workers import Workers
 from corpus_assets.core.tables.frame import EMPTY, Frame
+from corpus_assets.core.tables.parquet import parquet_parts
 from corpus_assets.core.tables.scratch import Scratch, Shared, Stored
 
 T = TypeVar("T")
@@ -61,15 +61,8 @@ class Table:
 
     @staticmethod
     def of_parquet(workers: Workers, path: Path) -> Table:
-        """Its column `number` counts the rows from 0. Text is read as dictionaries, and other columns as NumPy's."""
-        metadata, partitions, first = pq.read_metadata(path), [], 0
-        for group in range(metadata.num_row_groups):
-            size = metadata.row_group(group).num_rows
-            for start in range(0, size, PARTITION_ROWS):
-                rows = range(start, min(size, start + PARTITION_ROWS))
-                partitions.append(Partition(partial(_read_parquet, path, group, rows, first), len(rows)))
-            first += size
-        return Table(workers, partitions)
+        """Its column `number` counts the rows from 0."""
+        return Table(workers, (Partition(read, rows) for read, rows in parquet_parts(path, PARTITION_ROWS)))
 
     @property
     def max_rows(self) -> int:
@@ -297,24 +290,6 @@ def _as_one(partitions: list[Partition]) -> Partition:
         sum(partition.rows for partition in partitions),
         sum(partition.extra_cost for partition in partitions),
     )
-
-
-def _read_parquet(path: Path, group: int, rows: range, first: int) -> Frame:
-    metadata = pq.read_metadata(path)
-    texts = [column.name for column in map(metadata.schema.column, range(metadata.num_columns)) if _is_text(column)]
-
-    def column(name: str) -> Any:
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=texts) as file:
-            values = file.read_row_group(group, [name], use_threads=False)[0][rows.start : rows.stop]
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-        return values if name in texts or values.null_count else to_numpy(values)
-
-    numbers = {"number": partial(np.arange, first + rows.start, first + rows.stop)}
-    return Frame({name: partial(column, name) for name in metadata.schema.names} | numbers, len(rows))
-
-
-def _is_text(column: pq.ColumnSchema) -> bool:
-    return bool(column.physical_type == "BYTE_ARRAY")
 
 
 def _store_by_label(
