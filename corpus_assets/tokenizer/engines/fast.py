@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from gigatoken.gigatoken_rs import load_hf_json
 
-from corpus_assets.core.arrays import Array, owners, slices, string_buffers, strings, to_arrow, to_numpy, union_of
+from corpus_assets.core.arrays import Array, owners, string_buffers, strings, to_arrow, to_numpy, union_of
 from corpus_assets.tokenizer.engines.encoded import Encoded
 from corpus_assets.tokenizer.engines.plan import Plan, Unsupported
 from corpus_assets.tokenizer.engines.probe import DIFFERS, NUMERIC, Probe, non_ascii
@@ -20,7 +21,8 @@ from corpus_assets.tokenizer.engines.probe import DIFFERS, NUMERIC, Probe, non_a
 # gigatoken's word cache has no limit, and making a new tokenizer takes a tenth of a second.
 CACHE_GROWTH_LIMIT = 200_000_000
 MEMORY_CHECK_BYTES = 4_000_000
-FEW_TEXTS = 16  # encoded one by one, which is quicker than wrapping them as an awkward array
+# So many texts are encoded one by one about as quickly as in an awkward array, which then needs no import.
+FEW_TEXTS = 500
 
 
 class FastEngine:
@@ -62,7 +64,8 @@ class FastEngine:
     def _encode_ranges(self, offsets: Array, data: Array) -> Encoded:
         # For SentencePiece, gigatoken starts each batch with an empty word cache, and keeps the one of single texts.
         if len(offsets) <= FEW_TEXTS or self._plan.dummy_prefix:
-            return Encoded.of([self._backend.encode(bytes(text)) for text in slices(offsets, data)])
+            text, encode = data.tobytes(), self._backend.encode
+            return Encoded.of([encode(text[start:stop]) for start, stop in pairwise(offsets.tolist())])
         layout = self._backend.encode_batch(_awkward_strings(offsets, data), parallel=False).layout
         return Encoded(np.asarray(layout.content.data), np.asarray(layout.offsets))
 
@@ -118,7 +121,7 @@ def _digit_cuts(offsets: Array, data: Array, numerics: Array) -> Array:
 
 
 def _awkward_strings(offsets: Array, data: Array) -> Any:
-    import awkward as ak  # 0.2 s, which a small build need not pay
+    import awkward as ak  # 0.2 s, which a build of long texts need not pay
 
     characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
     return ak.Array(
