@@ -14,6 +14,7 @@ from corpus_assets.banks.model.pipeline import MODULES, module_folders, read_pip
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.cache import cache_key
 from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.hub import hub_timeouts
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.stage import Job
@@ -186,7 +187,7 @@ def download_model(name: str, revision: str | None, *, field: str = "model", els
     if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise CorpusError(f"`model: {name}` does not exist. Paths are relative to the recipe file.")
     try:
-        with disable_progress_bars():
+        with disable_progress_bars(), hub_timeouts():
             folder = fetch([*_DESCRIPTIONS, *_SAFETENSORS])
             modules = module_folders(folder) or [("Transformer", folder)]
             if not all(_weights(path) for kind, path in modules if kind in ("Transformer", "Dense", "LayerNorm")):

@@ -9,12 +9,14 @@ import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote
 
 from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.hub import hub_timeouts
 
 T = TypeVar("T")
 REQUEST_BYTES = 4 << 20
@@ -211,7 +213,8 @@ def _request(url: str, call: Callable[[Any], T]) -> T:
     patience = LONGEST_WAIT_SECONDS
     while True:
         try:
-            return call(fsspec.filesystem(scheme, use_listings_cache=False))
+            with hub_timeouts() if scheme == "hf" else nullcontext():
+                return call(fsspec.filesystem(scheme, use_listings_cache=False))
         except FileNotFoundError:
             raise
         except ImportError:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.hub import hub_timeouts
 from corpus_assets.core.stage import Job
 from corpus_assets.tokenizer.format import CONFIG, TEMPLATE, TOKENIZER_JSON
 from corpus_assets.tokenizer.loading.auto import Origin
@@ -105,7 +106,7 @@ def _download(name: str, revision: str | None) -> Path:
     if name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise CorpusError(f"`pretrained: {name}` does not exist. Paths are relative to the recipe file.")
     try:
-        with disable_progress_bars():
+        with disable_progress_bars(), hub_timeouts():
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=[TOKENIZER_JSON, *COMPANIONS]))
             if not (folder / TOKENIZER_JSON).exists():
                 snapshot_download(name, revision=revision, allow_patterns=list(_VOCABULARIES))
