@@ -10,6 +10,8 @@ from corpus_assets.cli.terminal import Terminal, print_outcomes
 from corpus_assets.core.engine import Engine, Outcome, stage_of
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
+from corpus_assets.orchestration.home import instance_home
+from corpus_assets.orchestration.notices import culprits_of
 from corpus_assets.report.page import page_path, write_report
 
 
@@ -47,8 +49,7 @@ def _head_start(engine: Engine, names: list[str]) -> None:
 
 
 def _blocked(engine: Engine, name: str) -> Outcome:
-    needed = engine.recipe.select([name], with_inputs=True)
-    failed = [key for key in needed if key in engine.outcomes and engine.outcomes[key].error]
+    failed = culprits_of(engine.recipe, name, [key for key, outcome in engine.outcomes.items() if outcome.error])
     return Outcome("blocked", reasons=[f"{key} failed" for key in failed])
 
 
@@ -64,11 +65,19 @@ def run_verify(recipe: Recipe, names: list[str], *, as_json: bool) -> int:
     notes = []
     with Terminal() as terminal, Engine(recipe, terminal) as engine:
         outcomes = {name: engine.verify(name) for name in names}
+        report = None
         try:
-            write_report(engine)
+            report = write_report(engine)
             notes.append(f"Report: {page_path(recipe.output)}")
         except OSError as error:  # the verdicts stand
             terminal.begin("report")
             terminal.note(f"It could not be written: {error}.")
+        if instance_home(recipe).exists():  # a history that is begun later learns of failures from `status`
+            from corpus_assets.orchestration.instance import record_verification
+
+            try:
+                record_verification(engine, report)
+            except (CorpusError, OSError) as error:
+                notes.append(f"The UI will not show these verdicts. {error}")
     print_outcomes(outcomes, as_json=as_json, notes=notes)
     return int(any(outcome.status != "passed" for outcome in outcomes.values()))

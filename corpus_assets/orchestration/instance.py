@@ -6,7 +6,6 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
@@ -18,20 +17,31 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.interrupts import is_interrupt
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.assets import assets_for
-from corpus_assets.orchestration.home import SETTINGS, instance_home
-from corpus_assets.orchestration.run import REPORT, STEP_SUFFIX
+from corpus_assets.orchestration.connections import pooled_connections
+from corpus_assets.orchestration.home import SETTINGS, instance_home, prepared_home
+from corpus_assets.orchestration.metadata import REPORT
+from corpus_assets.orchestration.run import STEP_SUFFIX, report_events
 from corpus_assets.orchestration.schedules import BUILD_JOB
+from corpus_assets.orchestration.unchanged import reuse_unchanged
+from corpus_assets.orchestration.verdicts import record_verdicts, verdicts_of
+from corpus_assets.report.model import Report
 
 
 @contextmanager
 def open_instance(recipe: Recipe) -> Iterator[dg.DagsterInstance]:
-    home, ours = instance_home(recipe), yaml.safe_load(SETTINGS.read_bytes())
+    # It logs a traceback for an interrupt that comes while it closes a connection, and then raises it again.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+    ours = yaml.safe_load(SETTINGS.read_bytes())
     overrides = {key: ours[key] for key in ("telemetry", "compute_logs")}  # in a user's own instance too
     try:
-        with dg.DagsterInstance.local_temp(os.fspath(home), overrides) as instance:
+        with (
+            prepared_home(recipe) as home,
+            pooled_connections(home),
+            dg.DagsterInstance.local_temp(os.fspath(home), overrides) as instance,
+        ):
             yield instance
     except DBAPIError as error:
-        raise CorpusError(_unwritable(home, error.orig)) from error
+        raise CorpusError(_unwritable(instance_home(recipe), error.orig)) from error
 
 
 def _unwritable(home: Path, cause: object) -> str:
@@ -46,20 +56,26 @@ def materialize(engine: Engine, names: list[str], ready: Callable[[], None]) -> 
 
     What became of each is in `engine.outcomes`.
     """
-    # It logs a traceback for an interrupt that comes while it closes a connection, and then raises it again.
-    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
-    selection = dg.AssetSelection.assets(*names, REPORT)
-    wanted = replace(engine.recipe, assets={name: engine.recipe.assets[name] for name in names})
-    definitions = dg.Definitions(assets_for(wanted, engine), jobs=[dg.define_asset_job(BUILD_JOB, selection)])
-    job = definitions.resolve_job_def(BUILD_JOB)
     with open_instance(engine.recipe) as instance:
         ready()
+        steps = reuse_unchanged(engine, instance, names)
+        build = dg.define_asset_job(BUILD_JOB, dg.AssetSelection.assets(*steps, REPORT))
+        job = dg.Definitions(assets_for(engine.recipe, steps, {}, engine), jobs=[build]).resolve_job_def(BUILD_JOB)
         quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
         result = job.execute_in_process(quiet, instance, raise_on_error=False)
     for event in result.all_events:
         # A run that failed for a step's sake repeats that step's error.
         if event.is_failure and not getattr(event.event_specific_data, "first_step_failure_event", None):
             _raise_unless_in_outcomes(engine, event)
+
+
+def record_verification(engine: Engine, report: Report | None) -> None:
+    """Let the UI show what the command `verify` has found, which starts no run."""
+    with open_instance(engine.recipe) as instance:
+        for name, outcome in engine.outcomes.items():
+            record_verdicts(instance, name, verdicts_of(engine.recipe.assets[name], outcome))
+        for event in report_events(report) if report else ():
+            instance.report_runless_asset_event(event)
 
 
 def _raise_unless_in_outcomes(engine: Engine, event: dg.DagsterEvent) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,10 @@ from corpus_assets.report.figures import flattened
 from corpus_assets.report.model import Report
 from corpus_assets.report.page import page_path
 from corpus_assets.report.summary import as_markdown, checks_as_markdown
+
+REPORT = "report"
+REPORT_CHECK = "no_asset_failed"
+_FAILED = " failed"
 
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
@@ -32,26 +37,15 @@ def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]
     }
     of_the_kind = {
         **dict(flattened(outcome.stats)),  # Dagster plots numbers over time, but only those at the top level
-        **outcome.work,
+        **{key: amount for key, amount in outcome.work.items() if amount},  # every kind has the same keys
         **{title: dg.MetadataValue.md(text) for title, text in previews.items()},
     }
     return common | of_the_kind | common  # first in the list, and never overridden
 
 
-def check_fields(name: str, check: str, result: CheckResult) -> dict[str, Any]:
-    """What Dagster's check results and check evaluations both take."""
-    return {
-        "asset_key": dg.AssetKey(name),
-        "check_name": check,
-        "passed": result.passed,
-        "severity": dg.AssetCheckSeverity.ERROR if result.blocking else dg.AssetCheckSeverity.WARN,
-        "metadata": {"message": dg.MetadataValue.text(printable(result.message))},
-    }
-
-
 def report_metadata(report: Report) -> dict[str, Any]:
     # The UI shows text in place, but Markdown behind a link and scrolled to its end.
-    failures = {f"{entry.name} failed": printable(entry.failure) for entry in report.having("failed")}
+    failures = {name + _FAILED: printable(message) for name, message in failures_of(report).items()}
     return {
         "verdict": report.verdict,
         **failures,
@@ -61,3 +55,18 @@ def report_metadata(report: Report) -> dict[str, Any]:
         "checks_passed": sum(result.passed for result in report.checks),
         "checks_failed": sum(not result.passed for result in report.checks),
     }
+
+
+def failures_of(report: Report) -> dict[str, str]:
+    return {entry.name: entry.failure for entry in report.having("failed")}
+
+
+def failures_in(report: dg.AssetMaterialization | None) -> dict[str, str]:
+    """Reads back what `report_metadata` wrote."""
+    metadata = report.metadata if report else {}
+    return {key.removesuffix(_FAILED): str(value.value) for key, value in metadata.items() if key.endswith(_FAILED)}
+
+
+def report_verdict(failures: Mapping[str, str]) -> CheckResult:
+    lines = [f"{name}: {message}" for name, message in failures.items()]
+    return CheckResult(not failures, True, "\n".join(lines) or "No asset has failed.")

@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import dagster as dg
@@ -15,11 +15,15 @@ from corpus_assets.core.engine import Engine
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.metadata import report_metadata
+from corpus_assets.orchestration.connections import pooled_connections
+from corpus_assets.orchestration.home import own_home
+from corpus_assets.orchestration.metadata import REPORT, REPORT_CHECK, failures_of, report_metadata, report_verdict
+from corpus_assets.orchestration.notices import culprits_of
+from corpus_assets.orchestration.verdicts import check_fields
+from corpus_assets.report.model import Report
 from corpus_assets.report.page import write_report
 
 RUN = "corpus_run"
-REPORT = "report"
 STEP_SUFFIX = "_build"  # whatever the entries are called, no step then has the name of another
 PROCESS_TAG = ".dagster/corpus_assets_process"  # the prefix hides it in the UI
 PROGRESS_SECONDS = 15
@@ -54,15 +58,32 @@ class Run:
         self.engine = engine
         self._reported: list[str] = []
 
-    def report(self) -> dict[str, Any]:
-        """Write the report, and return the metadata of its asset."""
+    def report(self) -> Report:
         report = write_report(self.engine)
         self._reported = list(self.engine.outcomes)
-        return report_metadata(report)
+        return report
 
     @property
     def is_reported(self) -> bool:
         return self._reported == list(self.engine.outcomes)
+
+
+def report_check(report: Report) -> dict[str, Any]:
+    return check_fields(REPORT, REPORT_CHECK, report_verdict(failures_of(report)))
+
+
+def report_events(report: Report) -> list[dg.AssetMaterialization | dg.AssetCheckEvaluation]:
+    """For a report that is written outside its own step."""
+    materialization = dg.AssetMaterialization(REPORT, metadata=report_metadata(report))
+    return [materialization, dg.AssetCheckEvaluation(**report_check(report))]
+
+
+def waiting_events(engine: Engine) -> Iterator[dg.AssetObservation]:
+    """Dagster calls every asset failed that a failed run did not reach. These say which one is at fault."""
+    failed = [name for name, outcome in engine.outcomes.items() if outcome.error]
+    for name in engine.recipe.assets:
+        if name not in engine.outcomes and (culprits := culprits_of(engine.recipe, name, failed)):
+            yield dg.AssetObservation(name, f"Waits for {', '.join(culprits)}.", {"waits for": ", ".join(culprits)})
 
 
 def run_resource(recipe: Recipe, engine: Engine | None) -> dg.ResourceDefinition:
@@ -75,15 +96,18 @@ def run_resource(recipe: Recipe, engine: Engine | None) -> dg.ResourceDefinition
             instance.add_run_tags(context.run.run_id, {PROCESS_TAG: _identity(os.getpid())})
             runs_in_progress(instance)
         observer = LogObserver(context.log or dg.get_dagster_logger())
-        with nullcontext(engine) if engine else Engine(recipe, observer) as opened:
-            run = Run(opened)
+        with ExitStack() as opened:
+            if not engine:  # a caller that brings an engine has pooled them already
+                opened.enter_context(pooled_connections(own_home(recipe)))
+            run = Run(engine or opened.enter_context(Engine(recipe, observer)))
             try:
                 yield run
             finally:
                 # The run was interrupted, or `report` was not selected. What it failed on matters more than this.
                 with suppress(CorpusError, OSError):
                     if instance and not run.is_reported:
-                        instance.report_runless_asset_event(dg.AssetMaterialization(REPORT, metadata=run.report()))
+                        for event in (*report_events(run.report()), *waiting_events(run.engine)):
+                            instance.report_runless_asset_event(event)
 
     return open_run
 
@@ -101,6 +125,10 @@ def runs_in_progress(instance: dg.DagsterInstance) -> list[dg.DagsterRun]:
         else:
             instance.report_run_failed(run, "The run's process was killed. Finished work is kept.")
     return alive
+
+
+def runs_queued(instance: dg.DagsterInstance, job: str | None = None) -> int:
+    return instance.get_runs_count(dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.QUEUED]))
 
 
 def _identity(pid: int) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 import dagster as dg
 
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.run import REPORT, runs_in_progress
+from corpus_assets.orchestration.metadata import REPORT
+from corpus_assets.orchestration.run import runs_in_progress, runs_queued
 from corpus_assets.orchestration.verification import VERIFY_JOB, verify_job
 
 BUILD_JOB = "build"
@@ -29,7 +30,7 @@ def schedules_for(recipe: Recipe) -> Iterator[dg.ScheduleDefinition]:
 def _schedule(job: str, cron: str) -> dg.ScheduleDefinition:
     def tick(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         # Runs that outlast the interval would otherwise pile up behind the output's lock.
-        if any(run.job_name == job for run in runs_in_progress(context.instance)):
+        if runs_queued(context.instance, job) or any(run.job_name == job for run in runs_in_progress(context.instance)):
             return dg.SkipReason(f"The last {job} is still running.")
         return dg.RunRequest()
 

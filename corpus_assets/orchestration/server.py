@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,13 +19,16 @@ from typing import Any
 import psutil
 import yaml
 
+from corpus_assets.core.atomic import replacing
 from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.home import instance_home
+from corpus_assets.orchestration.home import own_home, prepared_home
+from corpus_assets.orchestration.notices import NOTICES_VARIABLE, Notice
 
 HOST = "127.0.0.1"
 STOP_SECONDS = 20
 LOG_LINES_SHOWN = 15
+NOTICES_FILE = "notices.json"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,10 @@ class Server:
             connection.request("POST", "/graphql", body, {"Content-Type": "application/json"})
             return json.load(connection.getresponse())["data"]
 
-    def reload(self) -> None:
+    def reload(self, notices: Mapping[str, Notice]) -> None:
+        """Load the recipe again, with these notices on its graph."""
+        with replacing(self.log.with_name(NOTICES_FILE)) as file:
+            file.write(json.dumps(notices).encode())
         self.query("mutation { reloadWorkspace { __typename } }")
 
     def require_running(self) -> None:
@@ -67,12 +73,19 @@ class Server:
 @contextmanager
 def serving(recipe: Recipe, port: int) -> Iterator[Server]:
     _require_free(port)
-    home = instance_home(recipe)
-    folder = recipe.output / ".dagster" / "ui"  # Dagster imports from its working directory, so that is not the user's
+    with prepared_home(recipe) as home, _dagster_dev(recipe, home, port) as server:
+        yield server
+
+
+@contextmanager
+def _dagster_dev(recipe: Recipe, home: Path, port: int) -> Iterator[Server]:
+    folder = own_home(recipe) / "ui"  # Dagster imports from its working directory, so that is not the user's
     folder.mkdir(parents=True, exist_ok=True)
     location = {"module_name": "corpus_assets.definitions", "location_name": "corpus_assets"}
     (folder / "workspace.yaml").write_text(yaml.safe_dump({"load_from": [{"python_module": location}]}))
     settings = {"DAGSTER_HOME": str(home), "CORPUS_ASSETS_RECIPE": str(recipe.path), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    settings[NOTICES_VARIABLE] = str(folder / NOTICES_FILE)
+    (folder / NOTICES_FILE).unlink(missing_ok=True)
     with open(folder / "log", "wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port), "--log-level", "warning"],

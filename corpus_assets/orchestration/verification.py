@@ -5,11 +5,11 @@ from typing import Any
 
 import dagster as dg
 
-from corpus_assets.core.checks import checks_of
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.settings import Recipe
-from corpus_assets.orchestration.metadata import check_fields
-from corpus_assets.orchestration.run import REPORT, RUN, Run, run_resource
+from corpus_assets.orchestration.failure import Failure
+from corpus_assets.orchestration.run import RUN, Run, report_events, run_resource
+from corpus_assets.orchestration.verdicts import check_fields, verdicts_of
 
 VERIFY_JOB = "verify"
 _NO_RESULT = dg.Out(dg.Nothing, is_required=False)
@@ -30,25 +30,23 @@ def verify_job(recipe: Recipe) -> dg.JobDefinition:
 
 
 def _verify_op(recipe: Recipe, name: str) -> dg.OpDefinition:
-    declared = {check.name for check in checks_of(recipe.assets[name])}
-
     @dg.op(name=f"{name}_verify", out=_NO_RESULT, required_resource_keys={RUN})
     def verify(context: dg.OpExecutionContext) -> Iterator[Any]:
         run: Run = getattr(context.resources, RUN)
         outcome = run.engine.verify(name)
-        for check, result in outcome.checks.items():
-            if check in declared:
-                yield dg.AssetCheckEvaluation(**check_fields(name, check, result))
-            else:
-                context.log.warning(printable(result.message))
+        verdicts = verdicts_of(recipe.assets[name], outcome)
+        for check, result in verdicts.items():
+            yield dg.AssetCheckEvaluation(**check_fields(name, check, result))
+        for check in outcome.checks.keys() - verdicts.keys():
+            context.log.warning(printable(outcome.checks[check].message))
         if outcome.error:
-            raise dg.Failure(printable(outcome.error), allow_retries=False)
+            raise Failure(outcome.error)
 
     return verify
 
 
 # A dependency on the other ops would keep it from running after a failure. The lowest priority puts it last.
-@dg.op(name="verification_report", tags={"dagster/priority": -1}, required_resource_keys={RUN})
-def _report_op(context: dg.OpExecutionContext) -> None:
+@dg.op(name="verification_report", out=_NO_RESULT, tags={"dagster/priority": -1}, required_resource_keys={RUN})
+def _report_op(context: dg.OpExecutionContext) -> Iterator[Any]:
     run: Run = getattr(context.resources, RUN)
-    context.log_event(dg.AssetMaterialization(REPORT, metadata=run.report()))
+    yield from report_events(run.report())

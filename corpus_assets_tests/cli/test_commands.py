@@ -50,6 +50,7 @@ def test_build_status_verify_and_show(project, tmp_path):
     assert moved.json("shards/asset.json")["sha256"][:12] in table
     assert run_statuses(moved) == ["SUCCESS", "SUCCESS"]
     assert not project.root.exists()
+    assert [path.name for path in tmp_path.iterdir()] == [moved.root.name]  # Dagster would cut the path at the `?`
     assert "<|eos|>⟧" in moved.cli("show", "shards", "1").stdout
 
     (moved.output / "shards/train-00000.bin").write_bytes(b"")

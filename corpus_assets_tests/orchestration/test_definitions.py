@@ -1,10 +1,9 @@
 import subprocess
+import sys
 from pathlib import Path
 
 import dagster as dg
 import pytest
-from dagster._core.definitions.data_version import CachingStaleStatusResolver
-from dagster._core.loader import LoadingContextForTest
 
 from corpus_assets import build_definitions
 from corpus_assets.orchestration.home import SETTINGS, instance_home
@@ -41,15 +40,27 @@ def verdicts(result):
 
 
 def unsynced(project, instance):
-    """What the UI marks, by the resolver that it asks."""
+    """The entries whose last materialization had another code version, or other versions of its inputs."""
     graph = build_definitions(project.path).resolve_asset_graph()
-    resolver = CachingStaleStatusResolver(instance, graph, LoadingContextForTest(instance))
-    return {key.to_user_string() for key in graph.materializable_asset_keys if resolver.get_status(key).name != "FRESH"}
+
+    def latest_tags(key):
+        if key in graph.materializable_asset_keys:
+            return instance.get_latest_materialization_event(key).asset_materialization.tags
+        return instance.fetch_observations(key, limit=1).records[0].asset_observation.tags
+
+    def is_synced(node):
+        now = {
+            f"dagster/input_data_version/{key.to_user_string()}": latest_tags(key)["dagster/data_version"]
+            for key in node.parent_keys
+        }
+        return (now | {"dagster/code_version": node.code_version}).items() <= latest_tags(node.key).items()
+
+    return {node.key.to_user_string() for node in graph.asset_nodes if node.parent_keys and not is_synced(node)}
 
 
 def observe(project, instance):
     job = build_definitions(project.path).resolve_implicit_global_asset_job_def()
-    assert job.execute_in_process(QUIET, instance, asset_selection=[dg.AssetKey(["web", "files"])]).success
+    assert job.execute_in_process(QUIET, instance, asset_selection=[dg.AssetKey(["web", "web_files"])]).success
 
 
 def damage(path):
@@ -66,8 +77,8 @@ def test_the_graph(project):
         node.key.to_user_string(): (sorted(key.to_user_string() for key in node.parent_keys), node.kinds)
         for node in graph.asset_nodes
     } == {
-        "web/files": ([], set()),
-        "web": (["web/files"], {"source"}),
+        "web/web_files": ([], set()),
+        "web": (["web/web_files"], {"source"}),
         "bpe": (["web"], {"tokenizer"}),
         "shards": (["bpe", "web"], {"token_shards"}),
         "report": ([], {"html"}),
@@ -95,6 +106,7 @@ def test_materialize_and_the_implicit_job(project):
     for events, status in ((first, "built"), (again, "reused")):
         assert events["shards"].metadata["status"].value == status
         assert events["shards"].metadata["sha256"].value == events["shards"].tags["dagster/data_version"] == sha256
+        assert "rows_encoded" not in events["web"].metadata
         assert sha256 in events["report"].metadata["report"].value
 
 
@@ -121,12 +133,18 @@ def test_only_changed_content_or_settings_show_as_unsynced(project, instance):
     assert unsynced(project, instance) == set()
     project.jsonl("raw/more.jsonl", documents(20, seed=1))
     observe(project, instance)
-    assert unsynced(project, instance) == {"web"}
+    assert unsynced(project, instance) == {"web"}  # outside `corpus-assets ui`, nothing carries this further
     project.jsonl("raw/more.jsonl", documents(20, seed=2))
     assert run(project, instance).success
     assert unsynced(project, instance) == set()
     project.edit("shards", context=32)
     assert unsynced(project, instance) == {"shards"}
+    project.edit("shards", context=64)
+    project.edit("bpe", vocab_size=400)
+    assert unsynced(project, instance) == {"bpe", "shards"}
+    project.edit("bpe", vocab_size=500)
+    project.write("recipe.yaml", "output: other\n" + project.path.read_text())
+    assert unsynced(project, instance) == {"web", "bpe", "shards"}
 
 
 def test_the_verify_job_checks_every_asset_past_a_damaged_one(project, instance):
@@ -164,6 +182,12 @@ def test_the_report_comes_last_in_a_failed_run(project, instance):
     assert not result.success
     assert list(materialized(result)) == ["web", "bpe", "shards", "report"]
     assert materialized(result)["report"].metadata["verdict"].value == "bad failed"
+    assert not verdicts(result)["report", "no_asset_failed"]
+    [waiting] = instance.fetch_observations(dg.AssetKey("blocked"), limit=5).records
+    assert waiting.asset_observation.description == "Waits for bad."
+    [failure] = result.get_step_failure_events()
+    assert failure.step_failure_data.error.stack == []
+    assert getattr(sys, "tracebacklimit", None) is None
 
 
 def test_schedules_are_on_and_wait_for_a_live_run_but_not_a_killed_one(project, instance):

@@ -7,8 +7,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,73 +14,20 @@ import pytest
 from filelock import FileLock
 
 from corpus_assets.orchestration.instance import open_instance
-from corpus_assets.orchestration.server import HOST, Server
+from corpus_assets.orchestration.server import HOST
 from corpus_assets.recipe import load_recipe
-from corpus_assets_tests.project import COMMAND, documents, shard_project
+from corpus_assets_tests.orchestration.serving import (
+    eventually,
+    finished_run,
+    launch,
+    materialize_all,
+    runs,
+    started,
+    ui,
+)
+from corpus_assets_tests.project import documents, shard_project
 
 CHECKOUT = Path(__file__).parents[2]
-PATIENCE_SECONDS = 180
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
-]
-RUNS = "{ runsOrError { ... on Runs { results { jobName status tags { key } } } } }"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
-    return result
-
-
-def runs(server):
-    """Oldest first, without those that the demo's sensor starts."""
-    found = server.query(RUNS)["runsOrError"]["results"][::-1]
-    return [(run["jobName"], run["status"]) for run in found if {"key": "dagster/sensor_name"} not in run["tags"]]
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
-@contextmanager
-def started(command, log, stop=signal.SIGINT, **options):
-    """A server that must leave no process behind."""
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
-    with open(log, "wb") as file:
-        process = subprocess.Popen([*command, "--port", str(port)], stdout=file, stderr=file, **options)
-    try:
-        server = Server(port, log, process)
-        server.wait_until_ready()
-        yield server
-    finally:
-        children = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
-        process.send_signal(stop)
-        process.wait(PATIENCE_SECONDS)
-    eventually(lambda: not any(map(is_alive, children)))
-
-
-def ui(project, **options):
-    return started([*COMMAND, "ui", project.path], project.root / "ui.log", **options)
-
-
-@pytest.fixture
-def page():
-    from playwright.sync_api import expect, sync_playwright
-
-    assert shutil.which("chromium"), "Install Chromium, so that `chromium` is on PATH."
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        opened = browser.new_page(viewport={"width": 1500, "height": 950})
-        opened.set_default_timeout(PATIENCE_SECONDS * 1000)
-        yield opened
-        browser.close()
 
 
 @pytest.fixture
@@ -94,9 +39,7 @@ def demo(project):
 
 @pytest.mark.browser
 @pytest.mark.parametrize("door", ["corpus-assets ui", "dagster dev"])
-def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, door, tmp_path):
-    from playwright.sync_api import expect
-
+def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, expect, door, tmp_path):
     if door == "dagster dev":
         for name in ("workspace.yaml", "dagster.yaml"):  # it makes a temporary instance in its working directory
             shutil.copy(CHECKOUT / name, tmp_path)
@@ -106,14 +49,7 @@ def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, 
     else:
         serving = ui(demo)
     with serving as server:
-
-        def ended(count):
-            statuses = [status for _, status in runs(server) if status in ("SUCCESS", "FAILURE")]
-            return len(statuses) >= count and statuses
-
-        page.goto(f"{server.url}/asset-groups")
-        page.get_by_role("button", name="Materialize all").click()
-        assert eventually(lambda: ended(1)) == ["SUCCESS"]
+        assert materialize_all(page, server) == "SUCCESS"
         page.keyboard.press("Alt+e")
         expect(page.locator("svg").get_by_text("shards", exact=True).first).to_be_visible()
         page.screenshot(path=tmp_path / "graph.png")
@@ -130,7 +66,7 @@ def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, 
         page.get_by_text("files_match_manifest").first.click(force=True)
         expect(page.get_by_text("Every file has the size and sha256")).to_be_visible()
         page.get_by_role("button", name=re.compile("Execute$")).click()
-        assert eventually(lambda: ended(2)) == ["SUCCESS", "FAILURE"]
+        assert finished_run(server, 2)[1] == "FAILURE"
         page.reload()
         expect(page.get_by_text("train-00000.bin has another sha256").first).to_be_visible()
         expect(page.get_by_text("Succeeded", exact=True)).to_have_count(len(manifest["checks"]) - 1)
@@ -145,17 +81,12 @@ def test_materialize_the_demo_then_damage_a_shard_and_run_one_check(demo, page, 
 
 
 @pytest.mark.browser
-def test_the_verify_jobs_own_button_finds_a_damaged_shard(project, page, tmp_path):
-    from playwright.sync_api import expect
-
+def test_the_verify_jobs_own_button_finds_a_damaged_shard(project, page, expect, tmp_path):
     assert shard_project(project).cli("build").returncode == 0
     with open(project.output / "shards/train-00000.bin", "r+b") as shard:
         shard.write(b"\xff\xff")
     with ui(project) as server:
-        page.goto(f"{server.url}/locations/corpus_assets/jobs/verify/playground")
-        page.get_by_role("button", name="Launch Run").click()
-        eventually(lambda: runs(server)[-1] in (("verify", "FAILURE"), ("verify", "SUCCESS")))
-        assert runs(server)[-1] == ("verify", "FAILURE")
+        assert launch(page, server, "verify") == "FAILURE"
         page.screenshot(path=tmp_path / "run.png")
         page.goto(f"{server.url}/assets/shards?view=checks")
         page.get_by_text("files_match_manifest").first.click(force=True)
@@ -186,12 +117,12 @@ def test_the_daemon_takes_up_an_edited_recipe_and_changed_files(project):
 
 @pytest.mark.browser
 def test_killing_the_command_stops_dagster_and_its_run(project):
-    launch = """mutation { launchRun(executionParams: {selector: {
+    mutation = """mutation { launchRun(executionParams: {selector: {
         repositoryLocationName: "corpus_assets", repositoryName: "__repository__", jobName: "build"
     }}) { __typename } }"""
     shard_project(project).output.mkdir()
     with FileLock(project.output / ".lock"), ui(project, stop=signal.SIGKILL) as server:
-        server.query(launch)
+        server.query(mutation)
         eventually(lambda: runs(server) == [("build", "STARTED")])
     with open_instance(load_recipe(project.path)) as instance:
         assert [run.is_finished for run in instance.get_runs()] == [True]

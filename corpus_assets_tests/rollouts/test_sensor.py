@@ -1,5 +1,7 @@
 import os
+import shutil
 import socket
+from types import SimpleNamespace
 
 import dagster as dg
 
@@ -61,3 +63,31 @@ def test_the_sensor_waits_for_a_run_in_progress(project):
         assert (tick().run_requests, tick().cursor) == ([], None)
         instance.report_run_failed(run)
         assert len(tick().run_requests) == 1
+
+
+def test_the_sensor_catches_up_after_failed_runs_and_after_files_have_come_back(project, monkeypatch):
+    dump = rollout_project(project, 2)
+    repository = build_definitions(project.path).get_repository_def()
+    cursor, clock = None, SimpleNamespace(time=lambda: 0)
+    monkeypatch.setattr("corpus_assets.orchestration.sensor.time", clock)
+
+    def asks_at(second):
+        nonlocal cursor
+        clock.time = lambda: second
+        context = dg.build_sensor_context(cursor=cursor, repository_def=repository)
+        result = repository.get_sensor_def("rl_new_steps").evaluate_tick(context)
+        cursor = result.cursor
+        assert not any(request.run_key for request in result.run_requests)  # Dagster would drop a repeated one
+        return bool(result.run_requests)
+
+    assert [second for second in range(0, 400, 30) if asks_at(second)] == [0, 30, 60, 150, 360]  # none publishes
+    project.build()
+    assert not asks_at(5000)
+
+    away = dump.rename(project.root / "away")
+    dump.mkdir()
+    write_step(dump, 0, random_samples(0))
+    project.build()
+    shutil.rmtree(dump)
+    away.rename(dump)
+    assert asks_at(5030)
