@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
-from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +15,9 @@ import numpy as np
 
 from corpus_assets.banks.kept import Journal
 from corpus_assets.banks.lines import line_offsets, texts_between
+from corpus_assets.banks.model.batching import Batch, equal_length_batches, run_batches
 from corpus_assets.banks.model.files import Pin, folder_of
+from corpus_assets.banks.model.pipeline import model_errors
 from corpus_assets.banks.model.prompts import SPELLED_OUT, Prompted
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array, groups
@@ -30,10 +29,8 @@ from corpus_assets.core.stage import Job
 if TYPE_CHECKING:
     from corpus_assets.banks.model.encoder import Encoder
 
-WINDOW_TEXTS, TASK_TEXTS = 32_768, 1024  # tokenized together, and then batched by length
-TOKENIZE_TEXTS, TOKENIZE_BYTES = 512, 8 << 20
-MOST_LANES = 16  # beyond it they would queue for the interpreter
-LONG_TEXT_TOKENS = 2048  # one such text fills all cores, and several at once would fill the memory
+WINDOW_TEXTS, TASK_TEXTS = 32_768, 1024  # So many texts are batched by length together, here and in a Dask task.
+TOKENIZE_TEXTS, TOKENIZE_BYTES = 512, 8 << 20  # The most that one call of the tokenizer is given.
 
 _loading = threading.Lock()
 _loaded: dict[tuple[str, str], Encoder] = {}
@@ -61,22 +58,9 @@ class Model:
                 _loaded[key] = Encoder(folder, self.settings, framed=self.pin.framed)
             return _loaded[key]
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
-        try:
-            yield
-        except CorpusError:
-            raise
-        except Exception as error:  # torch and transformers raise every type there is
-            if isinstance(error, OSError) and error.errno:
-                raise
-            reason = str(error).strip().partition("\n")[0]
-            fix = "It must be a text model that transformers runs without code of its own."
-            if "memory" in f"{type(error).__name__} {reason}".lower():
-                fix = "Free the device, or try `precision: bfloat16` or a smaller `max_key_tokens`."
-            raise CorpusError(
-                f"{self.settings.model} could not be run ({type(error).__name__}: {reason}). {fix}"
-            ) from error
+    def explained(self) -> AbstractContextManager[None]:
+        fix = "Free the device, or try `precision: bfloat16` or a smaller `max_key_tokens`."
+        return model_errors(self.settings.model, if_out_of_memory=fix)
 
 
 def _hash_all(paths: Sequence[Path]) -> list[str]:
@@ -97,10 +81,10 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Batch:
+class EncodedBatch:
     keys: Array
-    ids: Array  # a line for each text
-    unpooled: int  # tokens of the prompt
+    length: int  # in tokens, which is the same for all of its texts
+    vectors: Array
     cost: int
 
 
@@ -108,11 +92,12 @@ def encode(job: Job[FeatureBank], model: Model, texts: Path, prompted: Prompted,
     """Append these rows of `texts` to journals in `kept`."""
     offsets = line_offsets(texts)
     costs = np.minimum(np.diff(offsets), 5 * job.settings.max_key_tokens) + 10
-    # By size, so that a window has few lengths and full batches; largest first, so that memory runs out at once.
+    # Sorted by size, a window has few distinct lengths and so full batches. The largest texts go first, so that a lack
+    # of memory shows at once.
     rows = rows[np.argsort(-costs[rows], kind="stable")]
-    windows = _windows(texts, offsets, prompted, rows, costs, TASK_TEXTS if job.workers.scheduler else WINDOW_TEXTS)
     label = f"encoding {len(rows):,} texts"
     if job.workers.scheduler:
+        windows = _windows(texts, offsets, prompted, rows, costs, TASK_TEXTS)
         shares = [BUNDLE_COST + 1000 * int(window.costs.sum()) for window in windows]
         for _, encoded in job.workers.each(partial(_task, model, kept), windows, label=label, costs=shares):
             job.work["rows_encoded"] += encoded
@@ -124,17 +109,28 @@ def encode(job: Job[FeatureBank], model: Model, texts: Path, prompted: Prompted,
     done, total = 0, int(costs[rows].sum())
     job.observer.progress(label, done, total)
 
-    def report(batch: Batch) -> None:
+    def report(batch: EncodedBatch) -> None:
         nonlocal done
         done += batch.cost
         job.work["rows_encoded"] += len(batch.keys)
         job.observer.progress(label, done, total)
 
+    # The model is idle until the first window is tokenized, so the first ones are small.
+    first_cuts = [WINDOW_TEXTS // 8, WINDOW_TEXTS // 4, WINDOW_TEXTS // 2]
+    windows = _windows(texts, offsets, prompted, rows, costs, WINDOW_TEXTS, first_cuts)
     with model.explained():
         _run(encoder, windows, kept, job.workers.count, report)
 
 
-def _windows(texts: Path, offsets: Array, prompted: Prompted, rows: Array, costs: Array, size: int) -> list[Window]:
+def _windows(
+    texts: Path,
+    offsets: Array,
+    prompted: Prompted,
+    rows: Array,
+    costs: Array,
+    size: int,
+    first_cuts: Sequence[int] = (),
+) -> list[Window]:
     return [
         Window(
             texts,
@@ -146,7 +142,8 @@ def _windows(texts: Path, offsets: Array, prompted: Prompted, rows: Array, costs
             costs[part],
         )
         for role, members in groups(prompted.roles[rows])
-        for part in np.split(rows[members], range(size, len(members), size))
+        for part in np.split(rows[members], [*first_cuts, *range(size, len(members), size)])
+        if len(part)
     ]
 
 
@@ -172,55 +169,16 @@ def _task(model: Model, kept: Path, window: Window) -> int:
     return len(window.keys)
 
 
-class Lanes(ThreadPoolExecutor):
-    """Threads that each run whole batches: one for each GPU, or for each core.
+def _run(
+    encoder: Encoder, windows: list[Window], kept: Path, cores: int, report: Callable[[EncodedBatch], None]
+) -> None:
+    with Journal(kept) as journal:
 
-    Cores that each have a batch never wait for one another, as they do when torch shares out every product.
-    """
+        def keep(batch: EncodedBatch) -> None:
+            journal.append(batch.keys, batch.length, batch.vectors)
+            report(batch)
 
-    def __init__(self, encoder: Encoder, cores: int) -> None:
-        self.count = len(encoder.devices)
-        if encoder.on_cpu and encoder.limit <= LONG_TEXT_TOKENS:
-            self.count = cores // math.ceil(cores / MOST_LANES)
-        self._encoder, self._own, numbers = encoder, threading.local(), count()
-
-        def start() -> None:
-            self._own.lane = next(numbers)
-            encoder.use_threads(max(1, cores // self.count))
-
-        super().__init__(self.count, initializer=start)
-
-    def rows(self, ids: Array, unpooled: int) -> Future[Array]:
-        return self.submit(lambda: self._encoder.rows(ids, unpooled, self._own.lane))
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown(cancel_futures=True)
-
-
-def _run(encoder: Encoder, windows: list[Window], kept: Path, cores: int, report: Callable[[Batch], None]) -> None:
-    running: dict[Future[Array], Batch] = {}
-    waiting = _batches_ahead(encoder, windows)
-    with Journal(kept) as journal, Lanes(encoder, cores) as lanes:
-        while True:
-            for batch in islice(waiting, 2 * lanes.count - len(running)):
-                running[lanes.rows(batch.ids, batch.unpooled)] = batch
-            if not running:
-                return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                batch = running.pop(future)
-                journal.append(batch.keys, batch.ids.shape[1], future.result())
-                report(batch)
-
-
-def _batches_ahead(encoder: Encoder, windows: list[Window]) -> Iterator[Batch]:
-    """The next window is tokenized while this one runs."""
-    with ThreadPoolExecutor(1) as ahead:
-        batches = _batches(encoder, windows[0])
-        for window in windows[1:]:
-            coming = ahead.submit(_batches, encoder, window)
-            yield from batches
-            batches = coming.result()
-    yield from batches
+        run_batches(encoder, cores, windows, partial(_batches, encoder), keep)
 
 
 def _texts_of(window: Window) -> Iterator[list[str]]:
@@ -231,17 +189,16 @@ def _texts_of(window: Window) -> Iterator[list[str]]:
         yield [text.removeprefix(window.prompt.lstrip()) for text in texts] if window.spelled_out else texts
 
 
-def _batches(encoder: Encoder, window: Window) -> list[Batch]:
-    """Texts of exactly one length need no padding, so no work is wasted and no neighbour can affect a vector."""
+def _batches(encoder: Encoder, window: Window) -> list[Batch[EncodedBatch]]:
     unpooled = encoder.unpooled_tokens(window.prompt)
     ids = [each for texts in _texts_of(window) for each in encoder.tokenize(texts, window.prompt)]
-    batches = []
-    for length, members in reversed(list(groups(np.array([len(each) for each in ids])))):
-        for part in np.array_split(members, math.ceil(len(members) / max(1, encoder.batch_tokens // length))):
-            batches.append(
-                Batch(window.keys[part], np.stack([ids[at] for at in part]), unpooled, int(window.costs[part].sum()))
-            )
-    return batches
+
+    def run(members: Array, stacked: Array, thread: int) -> EncodedBatch:
+        vectors = encoder.rows(stacked, unpooled, thread)
+        return EncodedBatch(window.keys[members], stacked.shape[1], vectors, int(window.costs[members].sum()))
+
+    batches = equal_length_batches(ids, encoder.batch_tokens)
+    return [partial(run, members, np.stack([ids[at] for at in members])) for members in batches]
 
 
 def encode_singly(job: Job[FeatureBank], model: Model, texts: list[tuple[str, str]]) -> tuple[Array, Array]:
@@ -254,8 +211,12 @@ def encode_singly(job: Job[FeatureBank], model: Model, texts: list[tuple[str, st
 
 def _singly(model: Model, texts: list[tuple[str, str]], *, cores: int, on_worker: bool) -> tuple[Array, Array]:
     encoder = model.load(on_worker=on_worker)
-    with model.explained(), Lanes(encoder, cores) as lanes:
-        ids = [encoder.tokenize([text], prompt)[0] for text, prompt in texts]
-        unpooled = [encoder.unpooled_tokens(prompt) for _, prompt in texts]
-        futures = [lanes.rows(each[None], count) for each, count in zip(ids, unpooled, strict=True)]
-        return np.concatenate([future.result() for future in futures]), np.array([len(each) for each in ids])
+    rows: dict[int, Array] = {}
+
+    def run(number: int, thread: int) -> None:
+        rows[number] = encoder.rows(ids[number][None], encoder.unpooled_tokens(texts[number][1]), thread)
+
+    with model.explained():
+        ids, numbers = [encoder.tokenize([text], prompt)[0] for text, prompt in texts], range(len(texts))
+        run_batches(encoder, cores, numbers, lambda number: [partial(run, number)])
+    return np.concatenate([rows[number] for number in numbers]), np.array([len(each) for each in ids])

@@ -6,8 +6,9 @@ import copy
 import os
 import platform
 import threading
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,19 @@ from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.markdown import format_list
 
-CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 1024, 16_384
+CPU_BATCH_TOKENS = 1024
+GPU_BATCH_VALUES = 1 << 24  # Tokens times hidden size: a narrow model needs more tokens to fill a GPU.
+STREAMS_PER_GPU = 2  # One batch is computed while the other's thread copies and finishes its results.
+PADDING_TOLERANCE = 1e-4  # Rounding in float32 moves a logit by less.
 SHORT_TEXT_TOKENS = 512
 SMALL_MODEL_PARAMETERS = 150_000_000
-CUT_MARGIN = 128  # tokens; cutting a text changes only those of its last word
+CUT_MARGIN = 128  # Cutting a text changes only the tokens of its last word, which are fewer than this.
 
 
 def devices_for(setting: str) -> list[str]:
-    gpus = [] if setting == "cpu" else [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    # `device_count` alone also counts GPUs whose driver is too old for this torch.
+    count = torch.cuda.device_count() if setting != "cpu" and torch.cuda.is_available() else 0
+    gpus = [f"cuda:{number}" for number in range(count)]
     if setting in ("auto", "cpu"):
         return gpus or ["cpu"]
     if chosen := [gpu for gpu in gpus if setting in (gpu, "cuda")]:
@@ -49,7 +55,6 @@ class Encoder:
         transformers.logging.disable_progress_bar()
         self.devices = devices_for(settings.device)
         self.on_cpu = self.devices == ["cpu"]
-        self.batch_tokens = CPU_BATCH_TOKENS if self.on_cpu else GPU_BATCH_TOKENS
         self._pipeline = pipeline = read_pipeline(folder)
         self._special_tokens = pipeline.special_tokens or framed
         self._tokenizing = threading.Lock()
@@ -64,8 +69,12 @@ class Encoder:
         self.limit = min(self.limit, _positions(model) or self.limit)
         poolings = [settings.pooling] if settings.pooling else pipeline.poolings
         self._head = Head(pipeline, poolings)
-        self._replicas = [copy.deepcopy(model).to(device) for device in self.devices[1:]]
-        self._replicas.insert(0, model.to(self.devices[0]))
+        width = getattr(model.config.get_text_config(), "hidden_size", 1024)
+        self.batch_tokens = CPU_BATCH_TOKENS if self.on_cpu else GPU_BATCH_VALUES // width
+        copies = [copy.deepcopy(model).to(device) for device in self.devices[1:]]
+        self._replicas = [model.to(self.devices[0]), *copies]
+        self._streams = [_new_stream(device) for device in self.devices * STREAMS_PER_GPU]
+        self.gpu_streams = len(self._streams)
 
     def _encoded(self, texts: Sequence[str], limit: int | None) -> Any:
         with self._tokenizing:
@@ -120,25 +129,49 @@ class Encoder:
         found = self._cut_ids([prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN), self.limit + 1)
         return sum(len(ids) > self.limit for ids in found)
 
-    def rows(self, ids: Array, unpooled: int, lane: int = 0) -> Array:
-        """The rows of a batch of texts of one length. Each lane keeps to one device."""
-        with torch.inference_mode():
-            return self._head.rows(self._run(ids, lane).last_hidden_state, unpooled)
+    def rows(self, ids: Array, unpooled: int, thread: int = 0) -> Array:
+        """The rows of a batch of texts of one length. Each thread keeps to one device."""
+        with self._outputs(ids, np.ones_like(ids), thread) as outputs:
+            return self._head.rows(outputs.last_hidden_state, unpooled)
 
-    def logits(self, ids: Array, lane: int = 0) -> Array:
-        """As `rows`, of one that is `classifying`."""
-        with torch.inference_mode():
-            return self._run(ids, lane).logits.float().cpu().numpy()
+    def logits(self, texts: Sequence[Array], thread: int = 0) -> Array:
+        """Of an encoder that is `classifying`. The texts must have one length, unless it `ignores_padding`."""
+        lengths = np.array([len(ids) for ids in texts])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self.config.pad_token_id)
+        ids[mask] = np.concatenate(texts)
+        with self._outputs(ids, mask, thread) as outputs:
+            return outputs.logits.float().cpu().numpy()
 
-    def _run(self, ids: Array, lane: int) -> Any:
-        place = lane % len(self.devices)
-        tokens = torch.from_numpy(ids).to(self.devices[place], torch.int64)
-        return self._replicas[place](input_ids=tokens, attention_mask=torch.ones_like(tokens), return_dict=True)
+    @cached_property
+    def ignores_padding(self) -> bool:
+        """Whether a padded text gets the logits that it gets alone. With FNet, ConvBERT or XLNet it does not."""
+        if self.config.pad_token_id < 0:
+            return False
+        short, long = self.tokenize(["A short text.", "A much longer text. " * 20], "")
+        return np.allclose(self.logits([short, long])[0], self.logits([short])[0], rtol=0, atol=PADDING_TOLERANCE)
+
+    @contextmanager
+    def _outputs(self, ids: Array, mask: Array, thread: int) -> Iterator[Any]:
+        """The block stays on the thread's CUDA stream, so that its copy to the CPU waits for the model."""
+        place, stream = thread % len(self.devices), self._streams[thread % len(self._streams)]
+        with torch.inference_mode(), nullcontext() if stream is None else torch.cuda.stream(stream):
+            tokens, attended = (torch.from_numpy(each).to(self.devices[place], torch.int64) for each in (ids, mask))
+            yield self._replicas[place](input_ids=tokens, attention_mask=attended, return_dict=True)
 
     @staticmethod
     def use_threads(count: int) -> None:
         """For what the calling thread runs."""
         torch.set_num_threads(count)
+
+
+def _new_stream(device: str) -> torch.cuda.Stream | None:
+    if device == "cpu":
+        return None
+    # cuDNN's attention builds a plan for every new shape, and nearly every batch here has one.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    torch.cuda.synchronize(device)  # The weights were copied on the default stream, which a new one does not wait for.
+    return torch.cuda.Stream(device)
 
 
 def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool, classifying: bool) -> Any:
@@ -150,7 +183,7 @@ def _load_model(pipeline: Pipeline, settings: FeatureBank, *, on_cpu: bool, clas
     if classifying:
         model_class = transformers.AutoModelForSequenceClassification
         if getattr(config, "pad_token_id", None) is None:
-            config.pad_token_id = -1  # A decoder refuses batches without one, though ours are never padded.
+            config.pad_token_id = -1  # A decoder refuses batches without one, even if they have no padding.
     model, loading = model_class.from_pretrained(
         pipeline.transformer,
         config=config,

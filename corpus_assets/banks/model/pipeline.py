@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -101,6 +103,24 @@ def require_stock_code(pipeline: Pipeline, model: str) -> None:
                 f"{model} names code of its own in the `auto_map` of its {name}. That code is never run here, and "
                 "transformers' stock class would give other vectors. Encode with its own code and use `imported_bank`."
             )
+
+
+@contextmanager
+def model_errors(model: str, *, if_out_of_memory: str) -> Iterator[None]:
+    """Turn what loading or running a model raises into a message with its fix."""
+    try:
+        yield
+    except CorpusError:
+        raise
+    except Exception as error:  # torch and transformers raise every type there is.
+        if isinstance(error, OSError) and error.errno:
+            raise
+        first_line = str(error).strip().partition("\n")[0]
+        reason = f"{type(error).__name__}: {first_line}"
+        fix = "It must be a text model that transformers runs without code of its own."
+        if "memory" in reason.lower():
+            fix = if_out_of_memory
+        raise CorpusError(f"{model} could not be run ({reason}). {fix}") from error
 
 
 def _config(path: Path | None) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.banks.model.pipeline import read_pipeline, require_stock_code
+from corpus_assets.banks.model.batching import Batch, equal_length_batches, padded_batches, run_batches
+from corpus_assets.banks.model.pipeline import model_errors, read_pipeline, require_stock_code
 from corpus_assets.banks.settings import FeatureBank
-from corpus_assets.core.arrays import Array, groups, strings, to_arrow
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.arrays import Array, strings, to_arrow
 from corpus_assets.curation.filter.languages import fasttext_scores, load_fasttext
 from corpus_assets.rows.batch import RowBatch
 
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from corpus_assets.banks.model.encoder import Encoder
 
 MAX_TOKENS = 512
+GPU_WINDOWS = 4  # The rows are tokenized in so many parts, each while the model runs on the one before.
 
 
 def _signals(labels: list[str], scores: Array) -> dict[str, pa.Array]:
@@ -60,29 +60,31 @@ class SequenceClassifier:
         settings = FeatureBank.model_validate(
             {"kind": "feature_bank", "model": self._name, "device": self._device, "max_key_tokens": MAX_TOKENS}
         )
-        try:
-            return Encoder(self._folder, settings, framed=True, classifying=True)
-        except CorpusError:
-            raise
-        except Exception as error:  # transformers raises every type there is
-            raise CorpusError(f"`classifier: {self._name}` could not be loaded: {str(error).strip()[:300]}") from error
+        return Encoder(self._folder, settings, framed=True, classifying=True)
+
+    def _logits(self, texts: list[str]) -> Array:
+        encoder = self._encoder
+        logits = np.empty((len(texts), encoder.config.num_labels), np.float32)
+        # A few hundred rows have too few texts of any one length to fill a GPU, so there they are padded.
+        padded = not encoder.on_cpu and encoder.ignores_padding
+
+        def run(rows: Array, ids: list[Array], thread: int) -> None:
+            logits[rows] = encoder.logits(ids, thread)
+
+        def tokenize(rows: Array) -> list[Batch[None]]:
+            ids = encoder.tokenize([texts[row] for row in rows], "")
+            batches = (padded_batches if padded else equal_length_batches)(ids, encoder.batch_tokens)
+            return [partial(run, rows[members], [ids[member] for member in members]) for members in batches]
+
+        longest_first = np.argsort([-len(text) for text in texts], kind="stable")
+        windows = np.array_split(longest_first, min(len(texts), GPU_WINDOWS if padded else 1))
+        run_batches(encoder, self._cores, windows, tokenize)
+        return logits
 
     def __call__(self, batch: RowBatch) -> dict[str, pa.Array]:
-        encoder = self._encoder
-        ids, config = encoder.tokenize(batch.prose().to_pylist(), ""), encoder.config
-        batches = [
-            members[start : start + max(1, encoder.batch_tokens // length)]
-            for length, members in groups(np.array(list(map(len, ids))))
-            for start in range(0, len(members), max(1, encoder.batch_tokens // length))
-        ]
-        logits = np.empty((len(batch), config.num_labels), np.float32)
-
-        def run(lane: int, members: Array) -> None:
-            logits[members] = encoder.logits(np.stack([ids[member] for member in members]), lane)
-
-        lanes = self._cores if encoder.on_cpu else len(encoder.devices)
-        with ThreadPoolExecutor(lanes, initializer=encoder.use_threads, initargs=(1,)) as threads:
-            list(threads.map(run, range(len(batches)), batches))
+        texts = batch.prose().to_pylist()
+        with model_errors(f"`classifier: {self._name}`", if_out_of_memory="Free the device, or set `device: cpu`."):
+            logits, config = self._logits(texts), self._encoder.config
         if config.problem_type == "multi_label_classification":
             logits = 1 / (1 + np.exp(-logits))
         elif config.num_labels > 1 and config.problem_type != "regression":
