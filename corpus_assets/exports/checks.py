@@ -16,7 +16,7 @@ def reads_back(job: Job[Export], asset: Asset) -> str:
     documents = tokens = 0
     for split in splits_of(read_export_manifest(asset.folder), job.input(job.settings.input).folder):
         LAYOUTS[job.settings.format].read_back(job, split, asset.folder)
-        documents, tokens = documents + len(split.lengths), tokens + split.tokens
+        documents, tokens = documents + len(split.rows), tokens + split.tokens
     return f"{tokens:,} tokens of {documents:,} documents are equal."
 
 

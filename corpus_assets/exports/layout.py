@@ -12,7 +12,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed, CorpusError
 from corpus_assets.core.stage import Job
-from corpus_assets.exports.documents import Run
+from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.packs.streams import first_difference
 
@@ -29,15 +29,16 @@ class Places:
 
 @dataclass(frozen=True)
 class Layout:
-    write: Callable[[Job[Any], Run, Path], None]  # one split, into the export's folder
-    read_back: Callable[[Job[Any], Run, Path], None]  # raises CheckFailed unless the files hold that split
+    write: Callable[[Job[Any], DocumentRange, Path], None]  # one split, into the export's folder
+    read_back: Callable[[Job[Any], DocumentRange, Path], None]  # raises CheckFailed unless the files hold that split
     config: Callable[[ExportManifest, Places], list[str]]
-    pitfall: Callable[[Run], str | None] = lambda _split: None  # what the trainer would get wrong
+    pitfall: Callable[[DocumentRange], str | None] = lambda _split: None  # what the trainer would get wrong
 
 
-def require_int32(split: Run) -> None:
+def require_int32(split: DocumentRange) -> None:
     manifest = split.manifest
-    for what, count in (("ids", manifest.vocab_size - 1), ("document lengths", int(split.lengths.max()))):
+    longest = max(int(spans.lengths.max()) for spans in split.spans())
+    for what, count in (("ids", manifest.vocab_size - 1), ("document lengths", longest)):
         if count >= INT32_LIMIT:
             raise CorpusError(
                 f"{manifest.format} stores {what} as int32, and {split.split} needs {count:,}. "

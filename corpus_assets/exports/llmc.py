@@ -15,7 +15,7 @@ import numpy as np
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.stage import Job
-from corpus_assets.exports.documents import Run
+from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
 from corpus_assets.packs.streams import Copier
@@ -26,7 +26,7 @@ SIGNATURES = {2: (20240520, 1), 4: (20240801, 7)}  # magic and version, by bytes
 GPT2_DELIMITER = 50256
 
 
-def _delimited(split: Run, start: int, stop: int) -> Iterator[Array]:
+def _delimited(split: DocumentRange, start: int, stop: int) -> Iterator[Array]:
     """A BOS is the delimiter where there is one. Else, moving the last EOS to the front puts one before each."""
     if split.manifest.bos_token_id is not None:
         return split.stream().views(start, stop)
@@ -34,7 +34,7 @@ def _delimited(split: Run, start: int, stop: int) -> Iterator[Array]:
     return chain(first, split.stream().views(max(start - 1, 0), stop - 1))
 
 
-def write(job: Job[Any], split: Run, folder: Path) -> None:
+def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     dtype, total = split.manifest.dtype, split.tokens
     copier, count = Copier(job, total * dtype.itemsize), -(-total // SHARD_TOKENS)
     # Of equal size, since the loaders refuse a last shard that is smaller than one batch.
@@ -55,14 +55,14 @@ def _read_shard(path: Path) -> Array:
     return ids
 
 
-def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     eos, pattern = np.array([split.manifest.eos_token_id]), f"{split.split}-*.bin"
     shards = map(_read_shard, sorted(folder.glob(pattern)))
     moved = [eos] if split.manifest.bos_token_id is None else []
     require_same(pattern, "token", chain(shards, moved), chain(moved, split.ids()))
 
 
-def pitfall(split: Run) -> str | None:
+def pitfall(split: DocumentRange) -> str | None:
     if split.manifest.dtype.itemsize > 2:
         return "The ids need uint32, which llm.c's train_llama3.py reads, but not its C loader or modded-nanogpt."
     first = split.manifest.eos_token_id if split.manifest.bos_token_id is None else split.manifest.bos_token_id

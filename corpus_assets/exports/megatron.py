@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, offsets_of
+from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.stage import Job
-from corpus_assets.exports.documents import Run
+from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_int32, require_same
-from corpus_assets.packs.streams import Copier
+from corpus_assets.packs.streams import WRITE_ITEMS, Copier
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, entries of the document array
@@ -29,33 +29,38 @@ def _prefix(manifest: ExportManifest, split: str) -> str:
     return f"{split}-{manifest.version}"
 
 
-def index_arrays(lengths: Array, width: int) -> Iterator[Array]:
+def _index_arrays(split: DocumentRange, width: int) -> Iterator[Array]:
     """What follows the header, as bytes: lengths in tokens, starts in bytes, and each document's first sequence."""
-    yield lengths.astype("<i4").view(np.uint8)
-    yield (offsets_of(lengths)[:-1] * width).view(np.uint8)
-    yield np.arange(len(lengths) + 1, dtype="<i8").view(np.uint8)
+    yield from (spans.lengths.astype("<i4").view(np.uint8) for spans in split.spans())
+    yield from ((edges[:-1] * width).view(np.uint8) for edges in split.edges())
+    yield from (numbers.view(np.uint8) for numbers in _count_to(len(split.rows) + 1))
 
 
-def write(job: Job[Any], split: Run, folder: Path) -> None:
+def _count_to(stop: int) -> Iterator[Array]:
+    return (np.arange(start, min(stop, start + WRITE_ITEMS), dtype="<i8") for start in range(0, stop, WRITE_ITEMS))
+
+
+def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     require_int32(split)
     code = UINT16 if split.manifest.dtype.itemsize == 2 else INT32
-    dtype, prefix, count = DTYPES[code], _prefix(split.manifest, split.split), len(split.lengths)
+    dtype, prefix, count = DTYPES[code], _prefix(split.manifest, split.split), len(split.rows)
     copier = Copier(job, split.tokens * dtype.itemsize)
     copier.write(folder / f"{prefix}.bin", b"", (ids.view(dtype) for ids in split.ids()), dtype)
     header = HEADER.pack(MAGIC, VERSION, code, count, count + 1)
-    copier.write(folder / f"{prefix}.idx", header, index_arrays(split.lengths, dtype.itemsize), np.dtype(np.uint8))
+    copier.write(folder / f"{prefix}.idx", header, _index_arrays(split, dtype.itemsize), np.dtype(np.uint8))
 
 
-def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     prefix = _prefix(split.manifest, split.split)
     index = raw_values(folder / f"{prefix}.idx", np.uint8)
     magic, version, code, count, entries = HEADER.unpack(index[: HEADER.size].tobytes())
     if (magic, version, entries) != (MAGIC, VERSION, count + 1) or code not in DTYPES:
         raise CheckFailed(f"{prefix}.idx does not begin with Megatron's header.")
     lengths, starts, documents = np.split(index[HEADER.size :], [4 * count, 12 * count])
-    require_same(f"{prefix}.idx", "length", [lengths.view("<i4")], [split.lengths])
-    require_same(f"{prefix}.idx", "start", [starts.view("<i8")], [split.starts * DTYPES[code].itemsize])
-    require_same(f"{prefix}.idx", "document", [documents.view("<i8")], [np.arange(entries)])
+    require_same(f"{prefix}.idx", "length", [lengths.view("<i4")], (spans.lengths for spans in split.spans()))
+    byte_starts = (spans.starts * DTYPES[code].itemsize for spans in split.spans())
+    require_same(f"{prefix}.idx", "start", [starts.view("<i8")], byte_starts)
+    require_same(f"{prefix}.idx", "document", [documents.view("<i8")], _count_to(entries))
     expected = (ids.view(DTYPES[code]) for ids in split.ids())
     require_same(f"{prefix}.bin", "token", [raw_values(folder / f"{prefix}.bin", DTYPES[code])], expected)
 

@@ -11,7 +11,7 @@ import numpy as np
 from corpus_assets.core.errors import CheckFailed, CorpusError
 from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.core.stage import Job
-from corpus_assets.exports.documents import Run
+from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
 from corpus_assets.packs.streams import Copier
@@ -31,7 +31,7 @@ def token_count_text(count: int) -> str:
     return f"{rounded / 1000 ** (digits // 3):.{2 - digits % 3}f} {['', *'kMGTPE'][digits // 3]}T"
 
 
-def write(job: Job[Any], split: Run, folder: Path) -> None:
+def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     name, dtype = split.manifest.tokenizer_name or "", split.manifest.dtype
     if "|" in name or not name.isprintable():
         raise CorpusError(
@@ -42,17 +42,18 @@ def write(job: Job[Any], split: Run, folder: Path) -> None:
     ids.parent.mkdir()
     copier = Copier(job, split.tokens * dtype.itemsize)
     copier.write(ids, b"", split.ids(), dtype)
-    copier.write(index, b"", [np.cumsum(split.lengths)], END)
+    copier.write(index, b"", (edges[1:] for edges in split.edges()), END)
     metadata.write_bytes(f"{name}|{dtype.itemsize}\n{split.tokens}\n{token_count_text(split.tokens)}".encode())
 
 
-def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     ids, index, metadata = _paths(folder, split.split)
     first, count, _ = metadata.read_bytes().decode().split("\n")
     name, width = first.split("|")
     if (name, int(count)) != (split.manifest.tokenizer_name, split.tokens):
         raise CheckFailed(f"{metadata.name} states {count} tokens of {name}, and the input has {split.tokens}.")
-    require_same(index.name, "document end", [raw_values(index, "<i8")], [split.starts + split.lengths])
+    ends = (spans.starts + spans.lengths for spans in split.spans())
+    require_same(index.name, "document end", [raw_values(index, "<i8")], ends)
     require_same(ids.name, "token", [raw_values(ids, f"<u{int(width)}")], split.ids())
 
 

@@ -14,13 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from corpus_assets.core.arrays import offsets_of, to_arrow, to_numpy
+from corpus_assets.core.arrays import to_arrow, to_numpy
 from corpus_assets.core.stage import Job
-from corpus_assets.exports.documents import Run
+from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
 from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
 from corpus_assets.packs.streams import COMPARE_ITEMS, Copier, blocks
-from corpus_assets.shards.format import origin_batches
 
 PART_TOKENS = 1_000_000_000  # OLMo-core's packing counts a file's tokens in uint32
 COLUMNS = ("start", "end", "id", "file", "line")
@@ -32,43 +31,38 @@ def _names(manifest: ExportManifest, split: str, part: str) -> tuple[str, str, s
     return f"{stem}.npy", f"{stem}.csv.gz", f"{split}/labels_mask_part_{part}.npy"
 
 
-def _parts(split: Run, folder: Path) -> Iterator[tuple[Run, list[Path]]]:
+def _parts(split: DocumentRange, folder: Path) -> Iterator[tuple[DocumentRange, list[Path]]]:
     for number, part in enumerate(split.divide(PART_TOKENS)):
         yield part, [folder / name for name in _names(split.manifest, split.split, f"{number:04}")]
 
 
-def write(job: Job[Any], split: Run, folder: Path) -> None:
+def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     dtype, masked = split.manifest.dtype, split.manifest.masked
     (folder / split.split).mkdir()
     copier = Copier(job, split.tokens * (dtype.itemsize + masked))
     with ThreadPoolExecutor(1) as background:
-        listed = background.submit(_write_documents, split, folder)
-        for part, (ids, _, mask) in _parts(split, folder):
+        for part, (ids, documents, mask) in _parts(split, folder):
+            listing = background.submit(_write_documents, part, documents)
             copier.write(ids, b"", part.ids(), dtype)
             if masked:
                 copier.write(mask, b"", part.mask(), np.dtype(np.uint8))
-        listed.result()
+            listing.result()
 
 
-def _write_documents(split: Run, folder: Path) -> None:
-    batches, written = origin_batches(split.index), 0
-    origins = next(batches)
-    for part, (_, path, _) in _parts(split, folder):
-        edges = offsets_of(part.lengths)
-        with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
-            while len(edges) > 1:
-                origins = origins if len(origins) else next(batches)
-                count = min(len(origins), len(edges) - 1)
-                columns = [
-                    to_arrow(edges[:count]),
-                    to_arrow(edges[1 : count + 1]),
-                    to_arrow(np.arange(written, written + count)),
-                    _on_one_line(origins["file"][:count]),
-                    to_arrow(to_numpy(origins["row"][:count]) + 1),
-                ]
-                options = pyarrow.csv.WriteOptions(include_header=False)
-                pyarrow.csv.write_csv(pa.record_batch(columns, names=COLUMNS), file, options)
-                origins, edges, written = origins[count:], edges[count:], written + count
+def _write_documents(part: DocumentRange, path: Path) -> None:
+    number = part.rows.start
+    with gzip.GzipFile(path, "wb", compresslevel=1, mtime=0) as file:
+        for edges, origins in zip(part.edges(), part.index("file", "row"), strict=True):
+            columns = [
+                to_arrow(edges[:-1]),
+                to_arrow(edges[1:]),
+                to_arrow(np.arange(number, number + len(origins))),
+                _on_one_line(origins["file"]),
+                to_arrow(to_numpy(origins["row"]) + 1),
+            ]
+            options = pyarrow.csv.WriteOptions(include_header=False)
+            pyarrow.csv.write_csv(pa.record_batch(columns, names=COLUMNS), file, options)
+            number += len(origins)
 
 
 def _on_one_line(names: pa.Array) -> pa.Array:
@@ -76,30 +70,30 @@ def _on_one_line(names: pa.Array) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(names, "\n", " "), "\r", " ")
 
 
-def read_back(_job: Job[Any], split: Run, folder: Path) -> None:
+def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     for part, (ids, documents, mask) in _parts(split, folder):
         require_same(ids.name, "token", [raw_values(ids, split.manifest.dtype)], part.ids())
         if split.manifest.masked:
             require_same(mask.name, "mask value", [raw_values(mask, np.uint8)], part.mask())
-        edges = offsets_of(part.lengths)
-        for name, expected in zip(COLUMNS, (edges[:-1], edges[1:]), strict=False):
+        starts, ends = (edges[:-1] for edges in part.edges()), (edges[1:] for edges in part.edges())
+        for name, expected in (("start", starts), ("end", ends)):
             batches = pyarrow.csv.open_csv(
                 documents,
                 pyarrow.csv.ReadOptions(column_names=COLUMNS),
                 convert_options=pyarrow.csv.ConvertOptions(include_columns=[name]),
             )
-            require_same(documents.name, name, (to_numpy(batch[name]) for batch in batches), [expected])
+            require_same(documents.name, name, (to_numpy(batch[name]) for batch in batches), expected)
 
 
-def pitfall(split: Run) -> str | None:
+def pitfall(split: DocumentRange) -> str | None:
     opens_with_eos = split.manifest.bos_token_id == split.manifest.eos_token_id
     if split.manifest.masked or not (opens_with_eos or split.stream().manifest["sources_with_special_tokens"]):
         return None
     found = sum(int(np.count_nonzero(ids == split.manifest.eos_token_id)) for ids in blocks(split.ids(), COMPARE_ITEMS))
-    if found == len(split.lengths):
+    if found == len(split.rows):
         return None
     return (
-        f"{split.split} has {found - len(split.lengths):,} EOS tokens inside documents, where OLMo-core would see "
+        f"{split.split} has {found - len(split.rows):,} EOS tokens inside documents, where OLMo-core would see "
         "a document end. Leave `generate_doc_lengths` off; with a packed dataset, set `use_array_if_local=False`."
     )
 

@@ -11,7 +11,6 @@ from corpus_assets.core.stage import Job, Stage, Stats
 from corpus_assets.packs.documents import Documents
 from corpus_assets.packs.format import METADATA, SPLITS, TOKENS, Pack, write_array, write_epochs
 from corpus_assets.packs.opening import stats_of
-from corpus_assets.packs.pieces import cut
 from corpus_assets.packs.settings import DocumentPack
 from corpus_assets.packs.streams import Copier
 from corpus_assets.packs.views import preview, show
@@ -26,8 +25,8 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
     shards, dtype, total = train.stream.manifest, train.stream.dtype, train.tokens + validation.tokens
     copier = Copier(job, total * dtype.itemsize)
     write_array(copier.write, folder / TOKENS, chain(train.ids(), validation.ids()), dtype, total)
-    training = cut(train.lengths, settings.max_seq_len)
-    holdout = cut(validation.lengths, settings.max_seq_len, offset=train.tokens)
+    training = train.pieces(settings.max_seq_len)
+    holdout = validation.pieces(settings.max_seq_len, offset=train.tokens)
     write_epochs(copier.write, folder, training, holdout, settings.epochs, job.seed)
     write_withheld(folder, withheld_pieces(job.input(settings.shards).folder, settings.max_seq_len))
     metadata = {
@@ -45,7 +44,7 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
     }
     write_json(folder / METADATA, metadata)
     return stats_of(Pack(folder)) | {
-        "documents": len(train.lengths) + len(validation.lengths),
+        "documents": train.count + validation.count,
         "documents_without_tokens": len(train.left_out) + len(validation.left_out),
     }
 

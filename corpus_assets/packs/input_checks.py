@@ -40,7 +40,7 @@ def pieces_follow_documents(job: Job[DocumentPack], asset: Asset) -> str:
     shards, pack = job.input(job.settings.shards).folder, Pack(asset.folder)
     position = count = 0
     for split, pieces in zip(SPLITS, (pack.training, pack.holdout), strict=True):
-        edges = offsets_of(Documents(shards, split).lengths) + position
+        edges = Documents(shards, split).edges() + position
         for part in pieces.by_start():
             ends = part.starts + part.lengths
             if len(wrong := np.flatnonzero(part.starts != np.append(position, ends[:-1]))):
@@ -122,7 +122,7 @@ def holdout_is_unseen(_job: Job[MergedPack], asset: Asset) -> str:
 @check()
 def withheld_pieces_are_listed(job: Job[DocumentPack], asset: Asset) -> str:
     """The pack records a hash for each test document of its shards, so that a merge can keep them out of training."""
-    documents = len(Documents(job.input(job.settings.shards).folder, "test").lengths)
+    documents = Documents(job.input(job.settings.shards).folder, "test").count
     listed = int(read_withheld([Pack(asset.folder)])["opens"].sum())
     if asset.manifest.fingerprint.version == 1:
         return "Release 0.1.0 recorded none. Build again before merging this pack."

@@ -87,15 +87,14 @@ def joined(parts: list[Pieces], offsets: list[int]) -> Pieces:
     return whole
 
 
-def cut(documents: Array, longest: int, offset: int = 0) -> Pieces:
-    """The consecutive pieces of documents of these lengths, which lie back to back from `offset`."""
+def cut(documents: Array, longest: int) -> Pieces:
+    """The consecutive pieces of documents of these lengths, which lie back to back."""
     counts = -(-documents // longest)
     lasts = np.cumsum(counts) - 1
     lengths = np.full(counts.sum(), longest, np.int32)
     lengths[lasts] = documents - (counts - 1) * longest
+    # A last piece of one token takes another from the piece before it.
     lone = lasts[lengths[lasts] == 1]
     lengths[lone - 1] -= 1
     lengths[lone] += 1
-    starts = offsets_of(lengths)[:-1]
-    starts += offset
-    return Pieces(starts, lengths)
+    return Pieces(offsets_of(lengths)[:-1], lengths)

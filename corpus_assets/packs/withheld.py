@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from corpus_assets.core.arrays import Array, offsets_of
+from corpus_assets.core.arrays import Array
 from corpus_assets.packs.documents import Documents
 from corpus_assets.packs.format import WITHHELD, Pack
-from corpus_assets.packs.pieces import Pieces, cut
+from corpus_assets.packs.pieces import Pieces
 from corpus_assets.packs.repeats import SHORTEST_REPEAT, piece_hashes, piece_slots
 
 # Of each piece: a hash of its ids, a cheaper one of a few of them, and whether its document starts with it.
@@ -21,10 +21,10 @@ def withheld_pieces(shards: Path, max_seq_len: int) -> Array:
     documents = Documents(shards, "test")
     if not documents.tokens:
         return np.empty(0, WITHHELD_PIECE)
-    tokens, pieces = np.concatenate(list(documents.ids())), cut(documents.lengths, max_seq_len)
+    tokens, pieces = np.concatenate(list(documents.ids())), documents.pieces(max_seq_len)
     found = np.empty(len(pieces), WITHHELD_PIECE)
     found["hash"], found["slot"] = piece_hashes(tokens, pieces), piece_slots(tokens, pieces)
-    found["opens"] = np.isin(pieces.starts, offsets_of(documents.lengths))
+    found["opens"] = np.isin(pieces.starts, documents.edges())
     return found
 
 

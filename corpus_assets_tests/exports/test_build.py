@@ -2,10 +2,8 @@ import gzip
 import os
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -116,9 +114,10 @@ def test_what_a_format_cannot_hold_is_refused_before_any_work(copy, fields, mess
 @pytest.mark.parametrize("name", ["megatron", "parquet"])
 def test_a_document_too_long_for_int32_is_refused(built, name, tmp_path):
     job, asset = built.engine().as_published(name)
-    split = next(splits_of(read_export_manifest(asset.folder), built.output / "shards"))
+    pq.write_table(pa.table({"start": [0], "length": [2**31]}), tmp_path / "train.documents.parquet")
+    split = next(splits_of(read_export_manifest(asset.folder), tmp_path))
     with pytest.raises(CorpusError, match="stores document lengths as int32"):
-        LAYOUTS[name].write(job, replace(split, lengths=np.array([2**31])), tmp_path)
+        LAYOUTS[name].write(job, split, tmp_path)
 
 
 def flip(offset):

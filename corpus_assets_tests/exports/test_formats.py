@@ -2,14 +2,18 @@
 
 import csv
 import gzip
+import shutil
 import struct
 from itertools import accumulate
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from corpus_assets.exports import documents, llmc, olmo, parquet
-from corpus_assets.exports.megatron import index_arrays
+from corpus_assets.exports import documents, llmc, megatron, olmo, parquet
+from corpus_assets.exports.format import read_export_manifest
+from corpus_assets.exports.layouts import LAYOUTS
 from corpus_assets.exports.nanotron import token_count_text
 from corpus_assets_tests.exports.expected import conversations, flat
 
@@ -32,9 +36,12 @@ def test_megatron(case):
     assert np.fromfile(prefix.with_suffix(".bin"), f"<u{width}").tolist() == flat(records)
 
 
-def test_megatron_offsets_past_32_bits():
-    _, starts, _ = index_arrays(np.full(5, 600_000_000), 2)
-    assert starts.view("<i8").tolist() == [1_200_000_000 * n for n in range(5)]
+def test_megatron_offsets_past_32_bits(tmp_path):
+    spans = {"start": 600_000_000 * np.arange(5), "length": np.full(5, 600_000_000)}
+    pq.write_table(pa.table(spans), tmp_path / "train.documents.parquet", row_group_size=2)
+    split = documents.DocumentRange(None, tmp_path, "train", range(5), 0, 3_000_000_000)
+    starts = struct.unpack_from("<5q", b"".join(megatron._index_arrays(split, 2)), offset=4 * 5)
+    assert list(starts) == [1_200_000_000 * n for n in range(5)]
 
 
 def test_nanotron(case):
@@ -108,9 +115,7 @@ def test_sft_exports_and_exports_in_several_files(copy, monkeypatch, small):
     if small:
         for module, name in ((llmc, "SHARD_TOKENS"), (olmo, "PART_TOKENS"), (parquet, "FILE_TOKENS")):
             monkeypatch.setattr(module, name, 700)
-        for module in (documents, parquet):
-            monkeypatch.setattr(module, "GROUP_TOKENS", 300)
-        monkeypatch.setattr("corpus_assets.shards.format.ROW_GROUP", 7)
+        monkeypatch.setattr(documents, "GROUP_TOKENS", 300)
         for name in ("llmc", "olmo", "parquet", "sft_olmo", "sft_parquet", "sft_rows"):
             (copy.output / name / "trainer_config.txt").unlink()
         copy.build()
@@ -136,3 +141,24 @@ def test_sft_exports_and_exports_in_several_files(copy, monkeypatch, small):
         {"input_ids": one, "labels": other, "attention_mask": [1] * len(one)}
         for one, other in zip(ids, labels, strict=True)
     ]
+
+
+@pytest.mark.parametrize("name", [*LAYOUTS, "sft_olmo", "sft_parquet", "sft_rows"])
+def test_the_row_groups_of_the_index_change_no_byte(built, monkeypatch, tmp_path, name):
+    monkeypatch.setattr(olmo, "PART_TOKENS", 700)
+    monkeypatch.setattr(parquet, "FILE_TOKENS", 700)
+    monkeypatch.setattr(documents, "GROUP_TOKENS", 300)
+    monkeypatch.setattr(megatron, "WRITE_ITEMS", 11)
+    job, asset = built.engine().as_published(name)
+    manifest, written = read_export_manifest(asset.folder), []
+    source = shutil.copytree(built.output / job.settings.input, tmp_path / "input")
+    index = source / "train.documents.parquet"
+    for size in (10_000, 7):
+        pq.write_table(pq.read_table(index), index, row_group_size=size)
+        split, folder = next(documents.splits_of(manifest, source)), tmp_path / str(size)
+        folder.mkdir()
+        LAYOUTS[manifest.format].write(job, split, folder)
+        LAYOUTS[manifest.format].read_back(job, split, folder)
+        written.append({path.name: path.read_bytes() for path in folder.rglob("*.*")})
+    assert pq.ParquetFile(index).num_row_groups > 3
+    assert written[0] == written[1] != {}

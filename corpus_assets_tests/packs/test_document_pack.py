@@ -2,11 +2,13 @@ import json
 import shutil
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from corpus_assets.core.errors import CorpusError, RecipeError
 from corpus_assets.packs.build import STAGE
+from corpus_assets.packs.documents import Documents
 from corpus_assets_tests.packs.made_elsewhere import edit_metadata, read_epoch, read_pieces, set_value, write_epoch
 from corpus_assets_tests.project import Project, shard_project
 
@@ -91,6 +93,17 @@ def test_a_document_without_ids_is_left_out_and_wide_ids_are_kept(project):
     )
     assert project.build()["pack"].stats["documents_without_tokens"] == 2
     assert sorted(read_pieces(project.output / "pack", 0)) == [[1, 0], [1, 70000, 0], [70000] * 3]
+
+    index = project.output / "shards/train.documents.parquet"
+    lengths = pq.read_table(index)["length"].to_pylist()
+    pq.write_table(pq.read_table(index), index, row_group_size=1)
+    documents = Documents(project.output / "shards", "train")
+    pieces = documents.pieces(4)
+    assert sorted(zip(*read_epoch(project.output / "pack", 0), strict=True)) == [
+        *zip(pieces.starts, pieces.lengths, strict=True)
+    ]
+    holders = [number for number, length in enumerate(lengths) if length > 1 for _ in range(length)]
+    assert [documents.holding(position) for position in range(documents.tokens)] == holders
 
 
 def test_a_length_that_cannot_hold_every_document_is_refused(copy):

@@ -20,9 +20,9 @@ def test_cutting_loses_no_token_and_leaves_none_alone(documents, longest):
         while left:
             expected.append(longest - 1 if left == longest + 1 else min(left, longest))
             left -= expected[-1]
-    pieces = cut(np.array(documents, np.int64), longest, offset=7)
+    pieces = cut(np.array(documents, np.int64), longest)
     assert pieces.lengths.tolist() == expected
-    assert pieces.starts.tolist() == [7 + sum(expected[:n]) for n in range(len(expected))]
+    assert pieces.starts.tolist() == [sum(expected[:n]) for n in range(len(expected))]
     assert all(2 <= length <= longest for length in expected)
 
 
