@@ -45,7 +45,8 @@ def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     code = UINT16 if split.manifest.dtype.itemsize == 2 else INT32
     dtype, prefix, count = DTYPES[code], _prefix(split.manifest, split.split), len(split.rows)
     copier = Copier(job, split.tokens * dtype.itemsize)
-    copier.write(folder / f"{prefix}.bin", b"", (ids.view(dtype) for ids in split.ids()), dtype)
+    # Every id is below 2**31, so it has the same bytes in int32 as in the shards' uint32.
+    copier.concatenate(folder / f"{prefix}.bin", split.stream(), split.tokens)
     header = HEADER.pack(MAGIC, VERSION, code, count, count + 1)
     copier.write(folder / f"{prefix}.idx", header, _index_arrays(split, dtype.itemsize), np.dtype(np.uint8))
 

@@ -41,7 +41,7 @@ def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     ids, index, metadata = _paths(folder, split.split)
     ids.parent.mkdir()
     copier = Copier(job, split.tokens * dtype.itemsize)
-    copier.write(ids, b"", split.ids(), dtype)
+    copier.concatenate(ids, split.stream(), split.tokens)
     copier.write(index, b"", (edges[1:] for edges in split.edges()), END)
     metadata.write_bytes(f"{name}|{dtype.itemsize}\n{split.tokens}\n{token_count_text(split.tokens)}".encode())
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.stage import Job
-from corpus_assets.core.writing import write_and_hash
+from corpus_assets.core.writing import FileRange, write_and_hash
+from corpus_assets.shards.format import Stream
 
-WRITE_ITEMS = 1 << 22
+WRITE_ITEMS, COPY_BYTES = 1 << 22, 1 << 24
 COMPARE_ITEMS = 1 << 18  # the result of a comparison stays in the processor's cache
 
 
@@ -30,13 +31,27 @@ class Copier:
         job.observer.progress("writing", 0, expected_bytes)
 
     def write(self, path: Path, header: bytes, values: Iterable[Array], dtype: np.dtype[Any]) -> None:
-        self._job.hashed(path, write_and_hash(path, chain([header], self._stored(values, dtype)), evict=True))
+        stored = (np.ascontiguousarray(block, dtype) for block in blocks(values, WRITE_ITEMS))
+        self._write(path, chain([header], stored))
 
-    def _stored(self, values: Iterable[Array], dtype: np.dtype[Any]) -> Iterator[Array]:
-        for block in blocks(values, WRITE_ITEMS):
-            yield np.ascontiguousarray(block, dtype)
-            self._done += len(block) * dtype.itemsize
-            self._job.observer.progress("writing", min(self._done, self._total), self._total)
+    def concatenate(self, path: Path, stream: Stream, tokens: int) -> None:
+        """Write the first tokens of a split of shards, byte for byte."""
+        sizes = np.diff(np.minimum(stream.offsets, tokens)) * stream.dtype.itemsize
+        ranges = (
+            FileRange(shard, start, min(COPY_BYTES, size - start))
+            for shard, size in zip(stream.paths, sizes.tolist(), strict=True)
+            for start in range(0, size, COPY_BYTES)
+        )
+        self._write(path, ranges)
+
+    def _write(self, path: Path, parts: Iterable[bytes | Array | FileRange]) -> None:
+        def with_progress() -> Iterator[bytes | Array | FileRange]:
+            for part in parts:
+                yield part
+                self._done += len(part) if isinstance(part, bytes) else part.nbytes
+                self._job.observer.progress("writing", min(self._done, self._total), self._total)
+
+        self._job.hashed(path, write_and_hash(path, with_progress(), evict=True))
 
 
 def first_difference(found: Iterable[Array], expected: Iterable[Array]) -> int | None:

@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import os
 
@@ -36,3 +37,25 @@ def test_an_evicted_file_is_read_from_the_disk(tmp_path):
         pytest.skip("needs a temporary folder on a Linux disk")
     writing.write_and_hash(tmp_path / "file", [os.urandom(4 << 20)], evict=True)
     assert bytes_from_disk(tmp_path / "file") >= 4 << 20
+
+
+@pytest.mark.parametrize("kernel", ["copies", "copies a part", "refuses", "has no such call"])
+def test_ranges_of_other_files_are_copied_whatever_the_kernel_does(tmp_path, monkeypatch, kernel):
+    def copy(source, target, size, start):
+        if kernel == "refuses":
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        return os.write(target, os.pread(source, size // 3, start))
+
+    if kernel == "has no such call":
+        monkeypatch.delattr(os, "copy_file_range", raising=False)
+    elif kernel != "copies":
+        monkeypatch.setattr(os, "copy_file_range", copy, raising=False)
+    source, target, data = tmp_path / "source", tmp_path / "target", os.urandom(20_000)
+    source.write_bytes(data)
+    blocks = [writing.FileRange(source, 0, 8192), b"between", writing.FileRange(source, 9001, 50), b"end"]
+    expected = data[:8192] + b"between" + data[9001:9051] + b"end"
+    assert writing.write_and_hash(target, blocks) == hashlib.sha256(expected).hexdigest()
+    assert target.read_bytes() == expected
+    with open(target, "r+b") as file:
+        file.write(b"a trainer writes here")
+    assert source.read_bytes() == data
