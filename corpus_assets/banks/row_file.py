@@ -1,4 +1,4 @@
-"""Rows of one size in a file, read without mapping it: a pass over 100 GB then takes no more memory than a block."""
+"""Rows of one size in a file, read a block at a time, so that a pass over 100 GB takes little memory."""
 
 from __future__ import annotations
 
@@ -31,6 +31,11 @@ class RowFile:
 
     def read(self, block: slice) -> Array:
         return self._runs([(block.start, block.stop - block.start)])
+
+    def map(self, block: slice) -> Array:
+        """The same without a copy. Only for our own files: another program could cut one short and crash the reader."""
+        start, size = self.offset + block.start * self.row.itemsize, (block.stop - block.start) * self.row.itemsize
+        return np.frombuffer(np.memmap(self.path, np.uint8, "r", start, size).data, self.row)
 
     def take(self, rows: Array) -> Array:
         if not len(rows):

@@ -101,7 +101,7 @@ def read_back(job: Job[Any], origins: Origins, features: RowFile, shown: Event |
         spotted = np.empty(len(spots), features.row)
 
         def judge(block: slice) -> Array:
-            rows, own = features.read(block), slice(*spots.searchsorted([block.start, block.stop]))
+            rows, own = features.map(block), slice(*spots.searchsorted([block.start, block.stop]))
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
             return differ(rows, origins.rows.take(numbers[block]))
 
