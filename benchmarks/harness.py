@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Run:
     seconds: float
     peak_mb: float  # the largest sum of RssAnon over the process tree
     stdout: str
+    builder_mb: float = 0  # of the first process alone
+    builder_seconds: float = 0  # its processor time
 
     @property
     def assets(self) -> dict[str, Any]:
@@ -70,7 +72,7 @@ class Bench:
         medians = []
         for runs in zip(*rounds, strict=True):
             seconds = statistics.median_high(run.seconds for run in runs)
-            medians.append(Run(seconds, max(run.peak_mb for run in runs), runs[0].stdout))
+            medians.append(replace(runs[0], seconds=seconds, peak_mb=max(run.peak_mb for run in runs)))
         return medians
 
 
@@ -91,11 +93,13 @@ def python(*arguments: object) -> Run:
     return timed([sys.executable, *arguments])
 
 
-def timed(command: Sequence[object]) -> Run:
+def timed(command: Sequence[object], cwd: Path | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
-        process = subprocess.Popen([str(word) for word in command], stdout=out, stderr=errors, stdin=subprocess.DEVNULL)
-        finished, samples = threading.Event(), [0.0]
+        process = subprocess.Popen(
+            [str(word) for word in command], stdout=out, stderr=errors, stdin=subprocess.DEVNULL, cwd=cwd
+        )
+        finished, samples = threading.Event(), [(0.0, 0.0, 0.0)]
         watcher = threading.Thread(target=_watch_memory, args=(psutil.Process(process.pid), finished, samples))
         watcher.start()
         status = process.wait()
@@ -106,12 +110,16 @@ def timed(command: Sequence[object]) -> Run:
             errors.seek(0)
             raise RuntimeError(f"{command} failed:\n{errors.read()[-3000:]}")
         out.seek(0)
-        return Run(seconds, max(samples), out.read())
+        peak_mb, builder_mb, builder_seconds = map(max, zip(*samples, strict=True))
+        return Run(seconds, peak_mb, out.read(), builder_mb, builder_seconds)
 
 
-def _watch_memory(process: psutil.Process, finished: threading.Event, samples: list[float]) -> None:
+def _watch_memory(
+    process: psutil.Process, finished: threading.Event, samples: list[tuple[float, float, float]]
+) -> None:
     """RssAnon is never below Pss_Anon, and reading it does not walk the page tables of what is being timed."""
     while not finished.wait(0.25):
         with suppress(psutil.Error):
             memories = [each.memory_info() for each in [process, *process.children(True)]]
-            samples.append(sum(memory.rss - memory.shared for memory in memories) / 1e6)
+            sizes = [(memory.rss - memory.shared) / 1e6 for memory in memories]
+            samples.append((sum(sizes), sizes[0], sum(process.cpu_times()[:2])))

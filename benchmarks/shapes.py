@@ -56,18 +56,23 @@ def _first_rows(count: int, rows_a_file: int, corpus: Path, documents: Path, cha
     write_rows(chats, islice(corpus_rows(corpus, "chat"), count), rows_a_file)
 
 
-def _short(count: int, corpus: Path, documents: Path, chats: Path) -> None:
+def _short_texts(count: int, corpus: Path) -> Iterator[str]:
     words = np.array(
         [word for row in islice(corpus_rows(corpus, "prose"), 2000) for word in row["text"].split()], object
     )
     rng = np.random.default_rng(0)
+    for _ in range(count // 10_000):
+        yield from map(" ".join, rng.choice(words, (10_000, 9)).tolist())
 
-    def texts() -> Iterator[str]:
-        for _ in range(count // 10_000):
-            yield from map(" ".join, rng.choice(words, (10_000, 9)).tolist())
 
-    write_rows(documents, ({"text": text} for text in texts()), count // 4)
-    write_rows(chats, map(_exchange, islice(texts(), count // 10)), count // 4)
+def write_short_rows(count: int, corpus: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    write_rows(folder, ({"text": text} for text in _short_texts(count, corpus)), count // 4)
+
+
+def _short(count: int, corpus: Path, documents: Path, chats: Path) -> None:
+    write_short_rows(count, corpus, documents)
+    write_rows(chats, map(_exchange, _short_texts(count // 10, corpus)), count // 4)
 
 
 def _huge(corpus: Path, documents: Path, chats: Path) -> None:

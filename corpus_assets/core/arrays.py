@@ -132,6 +132,12 @@ def positions_in(present: Array, wanted: Array) -> Array:
     return found
 
 
+def are_repeated(values: Array) -> Array:
+    """A mask of the values that occur more than once."""
+    ordered = np.sort(values)
+    return positions_in(ordered[1:][ordered[1:] == ordered[:-1]], values) >= 0
+
+
 def order_of(keys: Array, ties: Callable[[], Array] | None = None) -> Array:
     """A stable argsort, or one in which `ties` gives the order of equal keys.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from corpus_assets.sources.batches import Batch
 from corpus_assets.sources.columns.roles import OF_ANY_ROW, wanted_for_text
 from corpus_assets.sources.conversations import Conversation
 from corpus_assets.sources.formats.base import folded
+from corpus_assets.sources.parsed import read_texts_of
 from corpus_assets.sources.reading import RowSelection, read_selected
 from corpus_assets.sources.text.redaction import redacted_texts, redacted_value
 
@@ -99,8 +101,14 @@ class Reading:
     redacted: bool = False
 
 
-def read_row_batches(selection: RowSelection, reading: Reading) -> Iterator[tuple[Array, RowBatch]]:
-    """A selection's indices and rows, a batch at a time."""
+def read_row_batches(
+    selection: RowSelection, reading: Reading, parsed: Path | None = None
+) -> Iterator[tuple[Array, RowBatch]]:
+    """A selection's indices and rows, a batch at a time. `parsed` is the folder in which a scan may have kept texts."""
+    if parsed and not reading.columns:
+        for indices, texts in read_texts_of(selection, parsed):
+            yield indices, RowBatch(texts, selection.unit.columns.conversation)
+        return
     wanted = replace(wanted_for_text(selection.unit.columns), every=bool(reading.columns))
     for indices, positions, read in read_selected(selection, wanted):
         columns = _other_columns(read, positions, reading) if reading.columns else {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.core.arrays import positions_in
+from corpus_assets.core.arrays import are_repeated, positions_in
 from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.stage import Job
 from corpus_assets.core.tables import Frame, Table
@@ -35,8 +35,7 @@ def later_copies(key: Sequence[str], frame: Frame) -> Frame:
 
     That is the first of those that are held out furthest, where the frame has `split`.
     """
-    ordered = np.sort(frame[key[0]])
-    frame = frame[positions_in(ordered[1:][ordered[1:] == ordered[:-1]], frame[key[0]]) >= 0]
+    frame = frame[are_repeated(frame[key[0]])]
     claims = [frame["position"], *([TEST - frame["split"]] if "split" in frame else [])]
     frame = frame[np.lexsort([*claims, *(frame[name] for name in key)])]
     is_first = np.ones(len(frame), bool)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,7 +114,7 @@ def map_batches(
         (task, each.read, reading_of(task.file)) for task, each in zip(units.tasks, grouped.partitions, strict=True)
     ]
     costs = [task.bytes // 30 if cache.path(task.unit.key).exists() else task.cost(slowness) for task in units.tasks]
-    work, done = partial(_map_unit, cache, function, with_preference), []
+    work, done = partial(_map_unit, cache, job.workers.run_scratch, function, with_preference), []
     run = job.workers.in_this_process if in_this_process else job.workers.in_order
     for result in run(work, tasks, label=label, costs=costs):
         if isinstance(result, _Failed):
@@ -131,7 +132,11 @@ class _Failed(NamedTuple):
 
 
 def _map_unit(
-    cache: Cache, function: BatchFunction, with_preference: bool, work: tuple[UnitTask, Callable[[], Frame], Reading]
+    cache: Cache,
+    parsed: Path,
+    function: BatchFunction,
+    with_preference: bool,
+    work: tuple[UnitTask, Callable[[], Frame], Reading],
 ) -> _Done | _Failed:
     """Only the rows that have no result yet are read."""
     task, read, reading = work
@@ -149,7 +154,7 @@ def _map_unit(
             if old:
                 entry.write(old.payload)
                 entry.meta = old.meta
-            for indices, batch in read_row_batches(selection, reading):
+            for indices, batch in read_row_batches(selection, reading, parsed):
                 found = function(replace(batch, allows_special_tokens=task.file.allow_special_tokens, work=counts))
                 named = (
                     dict(zip(found.column_names, found.columns, strict=True)) if isinstance(found, pa.Table) else found

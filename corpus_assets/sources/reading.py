@@ -82,20 +82,17 @@ class RowSelection:
     with_preference: bool = False  # whether conversations are read with their rejected answer
 
 
-def read_batches(unit: WorkUnit, *, every_column: bool = False) -> Iterator[Batch]:
-    """Every row of a work unit. With `every_column`, the batches also account for what the texts leave out."""
+def read_batches(unit: WorkUnit) -> Iterator[Batch]:
+    """Every row of a work unit as it is in the files, in batches that also account for what the texts leave out."""
     if not unit.whole:
         raise CorpusError("The cache was damaged or emptied during the build. Build again.")
-    wanted = wanted_for_scan(unit.columns) if every_column else wanted_for_text(unit.columns)
-    edits, done = unit.read_edits(), 0
-    for origins in _gathered(unit.pieces, wanted):
+    for origins in _gathered(unit.pieces, wanted_for_scan(unit.columns)):
         block, content = joined_blocks([block for _, block in origins]), unit.pieces[origins[0][0]].content
         if content.columns.conversation:
             batch = conversation_batch(block, content, range(block.size))
         else:
             batch = document_batch(block, content)
-        batch.origins, batch.texts = origins, edits.over(np.arange(done, done + block.size), batch.texts)
-        done += block.size
+        batch.origins = origins
         yield batch
     unit.require_unchanged()
 

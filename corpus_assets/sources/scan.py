@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -19,6 +20,7 @@ from corpus_assets.sources.columns.values import blank, first_filled, text_colum
 from corpus_assets.sources.files.split_names import split_from_value
 from corpus_assets.sources.format import Columns
 from corpus_assets.sources.formats import base
+from corpus_assets.sources.parsed import keeping_texts
 from corpus_assets.sources.reading import WorkUnit, read_batches
 from corpus_assets.sources.splits import hash_keys
 
@@ -58,14 +60,15 @@ class Scanned(msgspec.Struct):
     messages: dict[int, str] = {}  # of every bad row, by its index in the work unit
 
 
-def scan(cache: Cache, unit: WorkUnit) -> list[Summary]:
+def scan(cache: Cache, unit: WorkUnit, texts_folder: Path | None = None) -> list[Summary]:
     """Put the work unit's rows in the cache, unless they are there. Returns a summary of each piece that it has had."""
     if found := cache.get(unit.key):
         return msgspec.convert(found.meta, Scanned).summaries
     scanned = Scanned([Summary() for _ in unit.pieces])
-    with cache.create(unit.key) as entry:
-        for rows, _ in scanned_rows(unit, scanned):
+    with cache.create(unit.key) as entry, keeping_texts(texts_folder, unit) as keep:
+        for rows, batch in scanned_rows(unit, scanned):
             entry.write(rows)
+            keep(batch.texts)
         entry.meta = scanned
     return scanned.summaries
 
@@ -73,7 +76,7 @@ def scan(cache: Cache, unit: WorkUnit) -> list[Summary]:
 def scanned_rows(unit: WorkUnit, scanned: Scanned) -> Iterator[tuple[Array, Batch]]:
     """Each batch with its SCANNED. It fills in `scanned` as it goes."""
     done = 0
-    for batch in read_batches(unit, every_column=True):
+    for batch in read_batches(unit):
         if batch.rivals:
             names = [unit.pieces[number].handle.name for number, _ in batch.origins]
             place = names[0] if len(set(names)) == 1 else f"A file from {names[0]} to {names[-1]}"

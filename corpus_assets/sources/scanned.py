@@ -16,6 +16,7 @@ from corpus_assets.core.cache import Cache
 from corpus_assets.core.stage import Job
 from corpus_assets.core.tables import Frame, Partition, Table
 from corpus_assets.sources.format import SPLITS, TRAIN
+from corpus_assets.sources.parsed import worth_keeping
 from corpus_assets.sources.reading import FileRange
 from corpus_assets.sources.scan import SCANNED, Scanned, Summary, scan
 from corpus_assets.sources.settings import Source
@@ -62,14 +63,18 @@ def scan_files(job: Job[Source], surveyed: list[list[FileRange]]) -> ScannedFile
     members = [Member(file_range, 1, "") for file in surveyed for file_range in file]
     plan, entries = plan_units(job, members, "rows"), job.cache("rows", [])
     counts = {file[0].handle.name: len(file) for file in surveyed}
-    costs = []
+    costs, new = [], {}
     for unit in plan.units:
         size = sum(piece.handle.bytes // counts[piece.handle.name] for piece in unit.pieces)
         slowness = 4 if unit.pieces[0].content.compression else 1
         is_new = not entries.path(unit.key).exists()
         job.work["bytes_scanned"] += size if is_new else 0
+        if is_new:
+            new[unit.key] = unit, size * slowness
         costs.append(size * slowness + unit.opening_cost if is_new else 0)
-    summaries = job.workers.map(partial(scan, entries), plan.units, label="scanning", costs=costs)
+    kept = worth_keeping(job, new)
+    tasks = [partial(scan, entries, unit, job.workers.run_scratch if unit.key in kept else None) for unit in plan.units]
+    summaries = job.workers.run(tasks, label="scanning", costs=costs)
     firsts = [offsets_of([summary.rows for summary in own]).tolist() for own in summaries]
     in_order = (summaries[unit][slot] for unit, slot in plan.places)
     return ScannedFiles(

@@ -11,11 +11,11 @@ import pytest
 
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.rows.units import units_of
-from corpus_assets.sources import scanned, survey
+from corpus_assets.sources import parsed, scanned, survey
 from corpus_assets.sources.format import read_index
 from corpus_assets.sources.reading import RowSelection, read_selection
 from corpus_assets.sources.row_set import open_rows
-from corpus_assets_tests.project import Project, documents
+from corpus_assets_tests.project import Project, documents, shard_project
 from corpus_assets_tests.sources.files import WRITERS, file_records, json_lines, kept_texts, source, stats
 
 
@@ -178,8 +178,8 @@ def test_a_damaged_cache_changes_nothing(built):
 def test_a_file_that_changes_during_the_scan(built, monkeypatch):
     original = scanned.scan
 
-    def scan_then_change(cache, piece):
-        summary = original(cache, piece)
+    def scan_then_change(*task):
+        summary = original(*task)
         built.jsonl("raw/a.jsonl", ["changed"])
         return summary
 
@@ -225,3 +225,19 @@ def test_kinds_are_labels_of_rows(project):
     source(project).build()
     kinds = read_index(project.output / "web").kinds
     assert [kinds.get(row["kind"]) for row in project.table("web/rows.parquet")] == ["code", None, "1"]
+
+
+def test_a_cold_build_parses_a_file_once_and_keeps_no_copy(project, small_pieces, monkeypatch):
+    """Only the checks read the file again. The second build has no scan to take its texts from."""
+    monkeypatch.setattr(parsed, "SMALL_BYTES", 0)
+    shard_project(project, count=60, sources=["tidy"]).jsonl(
+        "raw/web.jsonl", ["", *documents(60), "ann@mail.org wrote"] * 2
+    )
+    project.edit("tidy", kind="rewrite", sources=["web"], steps=["redact_pii"])
+    with monkeypatch.context() as patch:
+        patch.setattr(parsed, "read_selection", None)
+        first = project.build()["shards"].sha256
+    assert not list((project.output / ".staging").iterdir())
+    for folder in ("shards", "tidy", ".cache/tokens", ".cache/mapped"):
+        shutil.rmtree(project.output / folder)
+    assert project.build()["shards"].sha256 == first

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 import pickle
+import shutil
+import uuid
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
@@ -55,6 +57,7 @@ class Workers:
         self.count = setting if isinstance(setting, int) else local_cores()  # on this machine
         self.sidecar = Sidecar()
         self.staging = shared[0] / ".staging"  # where tasks may keep temporary files
+        self.run_scratch = self.staging / uuid.uuid4().hex  # for those that last from one asset to the next
         self._shared = shared  # the folders that every worker must see
         self._observer = observer
         self._pool: Pool | None = None
@@ -148,6 +151,7 @@ class Workers:
         pool, self._pool = self._pool, None
         if pool:
             pool.close()
+        shutil.rmtree(self.run_scratch, ignore_errors=True)
 
 
 def _bundle(tasks: Sequence[Task], costs: Sequence[int]) -> Iterator[tuple[list[Task], int]]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from corpus_assets.core.arrays import Array, groups, offsets_of, ranges, scrambled
 from corpus_assets.curation.text.ngrams import ngram_hashes
-from corpus_assets.curation.text.words import split_words, whole_hashes
+from corpus_assets.curation.text.words import Words, split_words, whole_hashes
 
 SHINGLE = 5
 SKETCH = 256
@@ -34,12 +34,15 @@ def band_width(threshold: float) -> int:
 
 def sketches_of(texts: pa.LargeStringArray) -> tuple[Array, Array]:
     """The size of each text's sketch, which is never 0, and the sketches, each ascending."""
-    parts = [_sketches(texts.slice(start, AT_ONCE)) for start in range(0, len(texts), AT_ONCE)]
+    words = split_words(texts)
+    parts = [
+        _sketches(texts.slice(start, AT_ONCE), words.of_texts(start, start + AT_ONCE))
+        for start in range(0, len(texts), AT_ONCE)
+    ]
     return np.concatenate([sizes for sizes, _ in parts]), np.concatenate([hashes for _, hashes in parts])
 
 
-def _sketches(texts: pa.LargeStringArray) -> tuple[Array, Array]:
-    words = split_words(texts)
+def _sketches(texts: pa.LargeStringArray, words: Words) -> tuple[Array, Array]:
     found = [_smallest(_keys(rows, hashes)) for rows, hashes in ngram_hashes(words, SHINGLE, weighted=False)]
     short = np.flatnonzero(np.diff(words.offsets) < SHINGLE)
     keys = _smallest(np.concatenate([*found, _keys(short, whole_hashes(texts, short))]))
@@ -86,7 +89,7 @@ def _minimizers(starts: Array, sizes: Array, values: Array) -> Iterator[tuple[Ar
     become the columns of a matrix, each filled up with its last value.
     """
     heights = (
-        np.where(sizes > SHORT_SKETCH, 0, -(-sizes // 8) * 8) if np.mean(sizes <= SHORT_SKETCH) > 0.5 else 0 * sizes
+        np.where(sizes > SHORT_SKETCH, 0, -(-sizes // 3) * 3) if np.mean(sizes <= SHORT_SKETCH) > 0.5 else 0 * sizes
     )
     for height, rows in groups(heights):
         if height:

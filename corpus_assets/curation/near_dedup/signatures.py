@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array, slices, string_buffers, strings, to_arrow
+from corpus_assets.core.arrays import Array, are_repeated, slices, string_buffers, strings, to_arrow
 from corpus_assets.core.stage import Job
 from corpus_assets.core.tables import Frame, Shared, Table
 from corpus_assets.curation.near_dedup.minhash import (
@@ -61,7 +61,10 @@ class Signatures:
 
     def candidates(self) -> Iterator[Frame]:
         """Pairs of slots, `first` and `second`, that share a key and may be similar, band by band."""
-        slots, count = self.table.numbered("slot"), -(-self.table.max_rows // BAND_ROWS)
+        slots, count = (
+            self.table.numbered("slot").assign(slot=lambda frame: frame["slot"].astype(np.uint32)),
+            -(-self.table.max_rows // BAND_ROWS),
+        )
         bands = (slots.map(partial(_keys_of, band)).ranged("key", 2**32, count) for band in range(KEYS))
         # A band that has to be spilled is a task for every worker by itself, and its files go before the next one's.
         for table in bands if count > 1 else [sum(bands, Table(slots.workers, []))]:
@@ -115,20 +118,19 @@ def _with_signatures(frame: Frame, results: Results) -> Frame:
 
 
 def _keys_of(band: int, frame: Frame) -> Frame:
-    return Frame({"key": frame[f"key {band}"], "slot": frame["slot"].astype(np.uint32)})
+    return Frame({"key": frame[f"key {band}"], "slot": partial(frame.column, "slot")})
 
 
 def _pairs(shared: Shared[tuple[Table, ItemFiles]], threshold: float, band: Frame) -> list[Frame]:
     """Each row with the first of its bucket, then with the row before it: a bucket costs its size, not the square."""
-    entries = np.stack([band["slot"], band["key"]], axis=1).astype("<u4", copy=False)
-    entries.view("<u8").ravel().sort()
-    is_repeat = entries[1:, 1] == entries[:-1, 1]
-    slots, keys = entries[np.append(is_repeat, False) | np.append(False, is_repeat)].T
-    if not len(slots):
+    if not (band := band[are_repeated(band["key"])]):
         return []
-    members = shared.value[0].take(slots, "rank", "length", "footprint") | {"slot": slots}
-    members = members[np.lexsort([members["rank"], keys])]
-    leads = np.append(True, keys[1:] != keys[:-1])
+    members = shared.value[0].take(band["slot"], "rank", "length", "footprint") | {
+        "slot": band["slot"],
+        "key": band["key"],
+    }
+    members = members[np.lexsort([members["rank"], members["key"]])]
+    leads = np.append(True, np.diff(members["key"]) != 0)
     later = np.flatnonzero(~leads)
     third_on = later[~leads[later - 1]]
     found = []

@@ -24,6 +24,11 @@ class Words:
     quarters: Array  # how much of a word each counts for
     offsets: Array  # of each text's words
 
+    def of_texts(self, start: int, stop: int) -> Words:
+        offsets = self.offsets[start : stop + 1]
+        own = slice(offsets[0], offsets[-1])
+        return Words(self.hashes[own], self.quarters[own], offsets - offsets[0])
+
 
 def split_words(texts: pa.LargeStringArray) -> Words:
     starts, _, data = normalised(texts)
