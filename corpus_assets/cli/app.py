@@ -54,7 +54,7 @@ def build(
     retrain: Annotated[bool, typer.Option("--retrain", help="Train or fetch tokenizers anew; ids may change.")] = False,
 ) -> None:
     """Build what has changed, with its inputs, and publish it once its checks pass."""
-    loaded = _load(recipe)
+    loaded = _load_for_run(recipe)
     names = loaded.select(assets or [], with_inputs=True)
     from corpus_assets.cli.runs import run_build
 
@@ -73,11 +73,17 @@ def status(recipe: RecipePath, as_json: AsJson = False) -> None:
 @app.command()
 def verify(recipe: RecipePath, assets: AssetNames = None, as_json: AsJson = False) -> None:
     """Reread every byte and rerun every check."""
-    loaded = _load(recipe)
+    loaded = _load_for_run(recipe)
     names = loaded.select(assets or [], with_inputs=False)
     from corpus_assets.cli.runs import run_verify
+    from corpus_assets.cli.terminal import Terminal
+    from corpus_assets.report.page import report_stopped_verification
 
-    raise typer.Exit(run_verify(loaded, names, as_json=as_json))
+    try:
+        raise typer.Exit(run_verify(loaded, names, as_json=as_json))
+    except KeyboardInterrupt:
+        report_stopped_verification(loaded, Terminal())
+        raise
 
 
 @app.command()
@@ -158,6 +164,17 @@ def _load(path: Path) -> "Recipe":
     from corpus_assets.recipe import load_recipe
 
     return load_recipe(path)
+
+
+def _load_for_run(path: Path) -> "Recipe":
+    """A scheduled run has no one at its terminal, so the report must tell of a broken recipe too."""
+    try:
+        return _load(path)
+    except RecipeError as error:
+        from corpus_assets.report.location import report_recipe_error
+
+        report_recipe_error(path, str(error))
+        raise
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -14,10 +14,10 @@ from threading import Thread
 from typing import Any
 
 from corpus_assets.core.atomic import replacing, sync
-from corpus_assets.core.checks import checks_of, files_match_manifest, run_check
+from corpus_assets.core.checks import checks_of, damaged_inputs, files_match_manifest, is_waiting, recheck, run_check
 from corpus_assets.core.digests import Digests, stamp
 from corpus_assets.core.errors import CorpusError
-from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
+from corpus_assets.core.freshness import KnownDigests, fingerprint_of, reasons_to_rebuild
 from corpus_assets.core.manifest import (
     FORMAT_VERSION,
     Asset,
@@ -64,6 +64,28 @@ def stage_of(settings: Settings) -> Stage[Any]:
     return stage
 
 
+def status_of(job: Job[Any], earlier: Mapping[str, Outcome]) -> Outcome:
+    """What a build of one entry would redo. `earlier` has the status of each of its inputs."""
+    outcome, published, stage = Outcome("missing"), job.store.published(job.name), stage_of(job.settings)
+    with _explained(outcome, "stale" if published else "missing"):
+        if published:
+            outcome.describe(published.manifest)
+        now = fingerprint_of(job, stage)
+        if not published:
+            outcome.reasons = ["not built yet"]
+            return outcome
+        outcome.reasons = reasons_to_rebuild(job, stage, now, published) + pending_inputs(job, stage, earlier)
+        outcome.status = "stale" if outcome.reasons else "fresh"
+        if outcome.reasons and published.manifest.kind == job.settings.kind:
+            outcome.reasons[:0] = stage.caution(job, published)
+    return outcome
+
+
+def pending_inputs(job: Job[Any], stage: Stage[Any], earlier: Mapping[str, Outcome]) -> list[str]:
+    inputs = [] if stage.frozen else job.recipe.inputs_of(job.name)
+    return [f"input {name} is {earlier[name].status}" for name in inputs if earlier[name].status != "fresh"]
+
+
 class Engine:
     """`build` and `verify` need a `with` block, which holds the output's lock. `status` only reads."""
 
@@ -78,6 +100,7 @@ class Engine:
         self._rereading = Digests(None, local_cores())
         self.workers = Workers(recipe.workers, [recipe.output, *filter(None, [recipe.shared_cache])], observer)
         self.outcomes: dict[str, Outcome] = {}
+        self.verified: set[str] = set()  # the entries whose outcome is that of a verification, not of a build
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Engine:
@@ -121,24 +144,12 @@ class Engine:
         """What a build of these entries, given in build order, would redo."""
         outcomes: dict[str, Outcome] = {}
         for name in names:
-            outcome = outcomes[name] = Outcome("missing")
-            job, published = self.job(name), self.store.published(name)
-            stage = stage_of(job.settings)
-            with _explained(outcome, "stale" if published else "missing"):
-                if published:
-                    outcome.describe(published.manifest)
-                now = fingerprint_of(job, stage)
-                if not published:
-                    outcome.reasons = ["not built yet"]
-                    continue
-                outcome.reasons = reasons_to_rebuild(job, stage, now, published)
-                if not stage.frozen:
-                    pending = [key for key in self.recipe.inputs_of(name) if outcomes[key].status != "fresh"]
-                    outcome.reasons += [f"input {key} is {outcomes[key].status}" for key in pending]
-                outcome.status = "stale" if outcome.reasons else "fresh"
-                if outcome.reasons and published.manifest.kind == job.settings.kind:
-                    outcome.reasons[:0] = stage.caution(job, published)
+            outcomes[name] = status_of(self.job(name), outcomes)
         return outcomes
+
+    def known_digests(self, most_bytes: int) -> KnownDigests:
+        """What `verify` has just read comes first: a failing disk changes no timestamp."""
+        return KnownDigests([self._rereading, self.digests], most_bytes)
 
     def prepare(self, names: list[str]) -> None:
         """Begin slow work, hash the outside files, and start the workers if there is much to read. It saves time."""
@@ -178,6 +189,7 @@ class Engine:
 
     def build(self, name: str) -> Outcome:
         outcome = self._begin(name)
+        self.verified.discard(name)
         job = replace(self.job(name), retrain=self.retrain)
         with _explained(outcome, "failed"):
             if missing := [key for key in self.recipe.inputs_of(name) if key not in job.input_hashes]:
@@ -198,9 +210,8 @@ class Engine:
         return outcome
 
     def _reuse(self, job: Job[Any], stage: Stage[Any], asset: Asset, outcome: Outcome) -> None:
-        standing = (
-            set() if self._has_lookalikes(asset) else asset.manifest.checks.keys() - _failures(asset.manifest.checks)
-        )
+        recorded = asset.manifest.checks
+        standing = set() if self._has_lookalikes(asset) else recorded.keys() - _in_doubt(recorded)
         due = [check for check in checks_of(job.settings) if check.live or check.name not in standing]
         self._recheck(_as_built(job, asset), asset, outcome, due)
         update_lock(job, stage, asset)
@@ -216,13 +227,15 @@ class Engine:
         """Run these checks on a published asset, and record their verdicts beside those that still stand."""
         recorded = asset.manifest.checks
         asset.manifest.checks = {
-            check.name: run_check(check, job, asset) if check in due else recorded[check.name]
+            check.name: recheck(check, job, asset) if check in due else recorded[check.name]
             for check in checks_of(job.settings)
         }
         if asset.manifest.checks != recorded:
             self.store.write_manifest(asset)
         outcome.describe(asset.manifest)
         _require_passed(outcome.checks)
+        if any(map(is_waiting, outcome.checks.values())):
+            raise CorpusError(f"The input {damaged_inputs(job)[0]} is damaged. Build that first.")
 
     def _rebuild(self, job: Job[Any], stage: Stage[Any], fingerprint: Fingerprint, outcome: Outcome) -> None:
         for name in job.input_hashes:
@@ -259,18 +272,26 @@ class Engine:
     def verify(self, name: str, only: Collection[str] | None = None) -> Outcome:
         """Rerun the checks of a published asset, trusting no remembered hash."""
         outcome = self._begin(name)
+        self.verified.add(name)
         with _explained(outcome, "failed"):
             job, asset = self.as_published(name)
             job = replace(job, digests=self._rereading)
             outcome.describe(asset.manifest)
             wanted = [check for check in checks_of(job.settings) if only is None or check.name in only]
-            outcome.checks = {check.name: run_check(check, job, asset) for check in wanted}
-            if failed := _failures(outcome.checks):
-                self._distrust(asset, failed)
+            outcome.checks = {}
+            try:
+                for check in wanted:
+                    outcome.checks[check.name] = recheck(check, job, asset)
+            finally:  # What it has found counts even if it is interrupted.
+                if failed := _in_doubt(outcome.checks):
+                    self._distrust(asset, failed)
             if files_match_manifest in wanted:
                 outcome.checks |= verify_versions(job, asset)
             _require_passed(outcome.checks)
-            outcome.status = "passed"
+            if any(map(is_waiting, outcome.checks.values())):
+                outcome.status, outcome.reasons = "blocked", [f"{key} is damaged" for key in damaged_inputs(job)]
+            else:
+                outcome.status = "passed"
         return outcome
 
     def _distrust(self, asset: Asset, failed: dict[str, CheckResult]) -> None:
@@ -301,6 +322,11 @@ def _manifest(job: Job[Any], folder: Path, stats: Stats, fingerprint: Fingerprin
 
 def _failures(checks: dict[str, CheckResult]) -> dict[str, CheckResult]:
     return {name: result for name, result in checks.items() if result.blocking and not result.passed}
+
+
+def _in_doubt(checks: dict[str, CheckResult]) -> dict[str, CheckResult]:
+    """Those that a build has to run again before it reuses the asset."""
+    return _failures(checks) | {name: result for name, result in checks.items() if is_waiting(result)}
 
 
 def _require_passed(checks: dict[str, CheckResult]) -> None:

@@ -3,13 +3,39 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
-from corpus_assets.core.checks import damage
+from corpus_assets.core.checks import UNREAD, damage
+from corpus_assets.core.digests import Digests, sha256_of, stamp
 from corpus_assets.core.manifest import Asset, Fingerprint
 from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job, Stage
+
+
+class KnownDigests(Digests):
+    """For a quick look: the hashes that others remember, and those of a few more bytes. The rest are UNREAD."""
+
+    def __init__(self, others: Sequence[Digests], most_bytes: int) -> None:
+        super().__init__(None, 1)
+        self._others, self._most_bytes = others, most_bytes
+        self.unread: list[str] = []
+
+    def recall(self, key: str) -> str | None:
+        return super().recall(key) or next(filter(None, (other.recall(key) for other in self._others)), None)
+
+    def of_all(self, paths: Sequence[str | Path]) -> list[str]:
+        return [self.recall(stamp(path)) or self._hash_if_small(path) for path in paths]
+
+    def _hash_if_small(self, path: str | Path) -> str:
+        if self.bytes_read + (size := os.path.getsize(path)) > self._most_bytes:
+            self.unread.append(os.path.basename(path))
+            return UNREAD
+        self.bytes_read += size
+        self.remember(stamp(path), digest := sha256_of(path))
+        return digest
 
 
 def fingerprint_of(job: Job[Any], stage: Stage[Any]) -> Fingerprint:
@@ -47,7 +73,7 @@ def reasons_to_rebuild(job: Job[Any], stage: Stage[Any], now: Fingerprint, publi
 def external_changes(then: dict[str, str], now: dict[str, str]) -> Iterator[str]:
     changes = {
         "added": [name for name in now if name not in then],
-        "changed": [name for name in now if then.get(name, now[name]) != now[name]],
+        "changed": [name for name in now if name in then and now[name] not in (then[name], UNREAD)],
         "removed": [name for name in then if name not in now],
     }
     return (f"{verb}: {format_list(names)}" for verb, names in changes.items() if names)

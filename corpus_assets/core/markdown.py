@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from html import escape
 
 
 def printable(text: str) -> str:
@@ -17,6 +18,11 @@ def code(text: str, limit: int = 300) -> str:
     line = " ".join(printable(text[:limit]).split()) + "…" * (len(text) > limit)
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if line else ""
+
+
+def as_html(message: str) -> str:
+    """One of our messages, with its `code` set as such. A backtick inside a word is a user's, and stays."""
+    return re.sub(r"(?<![^\s(])`([^`\n]+)`(?![^\s.,:;)])", r"<code>\1</code>", escape(message))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -35,3 +41,8 @@ def format_list(items: Sequence[object], limit: int = 3) -> str:
     """The first few items of a list, for a message."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
+    return f"{number:,} {noun if number == 1 else plural}"

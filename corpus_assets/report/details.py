@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from corpus_assets.core.arrays import Array, to_numpy
+from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset
 from corpus_assets.curation.filter.thresholds import DISTRIBUTIONS
-from corpus_assets.sources.ledger import DROPPED
+from corpus_assets.report.samples.masking import masked
 
 BINS_PER_DOUBLING = 4
 MOST_ROW_GROUPS = 4
 MOST_VALUES = 1 << 20
-EXAMPLES_PER_REASON = 3
+TRAINING_INDEX = "train.documents.parquet"
+# What a damaged file raises. Damage is for the checks to report, and must not stop the report of it.
+UNREADABLE = (CorpusError, OSError, ValueError, LookupError, EOFError, msgspec.DecodeError, pa.ArrowException)
 
 
 class Lengths(msgspec.Struct):
@@ -40,29 +44,34 @@ class Lengths(msgspec.Struct):
 
 class Details(msgspec.Struct):
     lengths: Lengths | None = None
-    dropped: list[dict[str, Any]] = []
+    source_tokens: dict[str, int] | None = None  # only where the stats do not count by original source
     signals: list[dict[str, Any]] = []  # of a filter
 
 
-def details_of(asset: Asset) -> Details:
+def details_of(asset: Asset, origins: Collection[str]) -> Details:
+    """`origins` are the entries that its rows first come from."""
     details = Details()
-    with suppress(OSError, ValueError, LookupError, EOFError, pa.ArrowException):  # damage is for the checks to report
+    with suppress(*UNREADABLE):
         details.lengths = _lengths(asset)
-        if asset.manifest.stats.get("dropped") and DROPPED in asset.manifest.files:
-            details.dropped = _dropped_examples(asset.folder / DROPPED)
+        # A preference pack has no such count, and release 0.1.0 counted by curated entry.
+        counted = asset.manifest.stats.get("source_tokens", {None: 0})
+        if TRAINING_INDEX in asset.manifest.files and len(origins) > 1 and not set(counted) <= set(origins):
+            details.source_tokens = _source_tokens(asset.folder / TRAINING_INDEX)
         if DISTRIBUTIONS in asset.manifest.files:
             details.signals = msgspec.json.decode((asset.folder / DISTRIBUTIONS).read_bytes())
+            for row in (row for signal in details.signals for row in signal["neighbours"]):
+                row["text"] = masked(row["text"], len(row["text"]))
     return details
 
 
-def _spread(count: int, most: int) -> Array:
+def spread(count: int, most: int) -> Array:
     """Up to `most` of `count` positions, evenly apart."""
     return np.linspace(0, count - 1, min(count, most), dtype=np.int64)
 
 
 def _column(path: Path, name: str) -> tuple[Array, int]:
     with pq.ParquetFile(path) as file:
-        groups = _spread(file.num_row_groups, MOST_ROW_GROUPS).tolist()
+        groups = spread(file.num_row_groups, MOST_ROW_GROUPS).tolist()
         return to_numpy(file.read_row_groups(groups, [name])[name]), file.metadata.num_rows
 
 
@@ -72,7 +81,7 @@ def _mapped(values: Array) -> tuple[Array, int]:
 
 
 _LENGTH_FILES: dict[str, tuple[str, Callable[[Path], tuple[Array, int]]]] = {
-    "train.documents.parquet": ("tokens per training document", lambda path: _column(path, "length")),
+    TRAINING_INDEX: ("tokens per training document", lambda path: _column(path, "length")),
     "epoch_0/doc_len.npy": ("tokens per training piece", lambda path: _mapped(np.load(path, mmap_mode="r"))),
     "lengths.i32": ("tokens per text", lambda path: _mapped(np.memmap(path, "<i4", "r"))),
     "rows.parquet": ("bytes per row", lambda path: _column(path, "bytes")),
@@ -93,15 +102,11 @@ def _lengths(asset: Asset) -> Lengths | None:
     return Lengths(unit, len(values), total, median, int(values.max()), first, np.bincount(bins - first).tolist())
 
 
-def _dropped_examples(path: Path) -> list[dict[str, Any]]:
-    examples: dict[str, list[dict[str, Any]]] = {}
-    with pq.ParquetFile(path, read_dictionary=["source", "file", "reason", "matched_file"]) as file:
-        for group in _spread(file.num_row_groups, MOST_ROW_GROUPS).tolist():
-            table = file.read_row_group(group)
-            reasons = table["reason"].combine_chunks()
-            codes = to_numpy(reasons.indices)
-            for code, reason in enumerate(reasons.dictionary.to_pylist()):
-                rows = examples.setdefault(reason, [])
-                for at in np.flatnonzero(codes == code)[: EXAMPLES_PER_REASON - len(rows)].tolist():
-                    rows += table.slice(at, 1).to_pylist()
-    return [row for rows in examples.values() for row in rows]
+def _source_tokens(index: Path) -> dict[str, int]:
+    tokens: Counter[str] = Counter()
+    with pq.ParquetFile(index, read_dictionary=["source"], pre_buffer=False) as file:
+        for batch in file.iter_batches(MOST_VALUES, columns=["source", "length"]):
+            sources = batch["source"]
+            sums = np.bincount(to_numpy(sources.indices), to_numpy(batch["length"]), len(sources.dictionary))
+            tokens.update(dict(zip(sources.dictionary.to_pylist(), map(int, sums), strict=True)))
+    return dict(tokens)

@@ -2,32 +2,69 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from corpus_assets.core.checks import is_waiting
 from corpus_assets.core.manifest import CheckResult
+from corpus_assets.core.markdown import counted, format_list
 
 MOST_ENTRIES = 20
-_HEADLINES = {"tokens": "tokens", "vocab_size": "entries"}
+MOST_REASONS = 6
+_SINGULAR_VERBS = {"": "", " are": " is", " have": " has", " overlap": " overlaps"}
+_ONE_IN_THE_PLURAL = re.compile(
+    r"(?<!\S)1 (byte|conversation|document|file|pair|piece|record|row|text|token)s\b( are\b| have\b| overlap\b|)"
+)
+
+
+def training_tokens(stats: Mapping[str, Any]) -> int | None:
+    """`stats.tokens` also counts the splits that are held out."""
+    train = stats.get("splits", {}).get("train")
+    return train.get("tokens") if isinstance(train, dict) else stats.get("train_tokens")
+
+
+def split_rows(stats: Mapping[str, Any]) -> dict[str, int]:
+    splits = stats.get("splits", {}).items()
+    return {name: count["documents"] if isinstance(count, dict) else count for name, count in splits}
+
+
+def _amounts(stats: Mapping[str, Any]) -> dict[str, int]:
+    tokens = training_tokens(stats)
+    amounts = {
+        "training token": tokens,
+        "token": stats.get("tokens") if tokens is None else None,
+        "entry": stats.get("vocab_size"),
+        "row": stats.get("rows_kept", stats.get("rows")),
+    }
+    return {unit: amount for unit, amount in amounts.items() if amount is not None}
 
 
 def headline(stats: Mapping[str, Any]) -> str:
-    parts = [f"{stats[key]:,} {unit}" for key, unit in _HEADLINES.items() if key in stats]
-    if "rows_kept" in stats:
-        parts.append(f"{stats['rows_kept']:,} rows" + (f" (dropped {dropped(stats)})" if stats["dropped"] else ""))
-    elif "rows" in stats:
-        parts.append(f"{stats['rows']:,} rows")
-    return ", ".join(parts)
+    amounts = ", ".join(counted(amount, unit) for unit, amount in _amounts(stats).items())
+    return f"{amounts} (dropped {dropped(stats)})" if stats.get("dropped") else amounts
 
 
 def dropped(stats: Mapping[str, Any]) -> str:
-    return ", ".join(f"{count:,} {reason}" for reason, count in stats["dropped"].items())
+    """The most frequent reasons first."""
+    ranked = sorted(stats["dropped"].items(), key=lambda item: -item[1])
+    return format_list([f"{count:,} {reason}" for reason, count in ranked], MOST_REASONS)
 
 
-def difference(before: Mapping[str, Any], after: Mapping[str, Any]) -> str:
-    units = _HEADLINES | {"rows_kept" if "rows_kept" in after else "rows": "rows"}
-    both = [key for key in units if key in before and key in after and before[key] != after[key]]
-    return ", ".join(f"{after[key] - before[key]:+,} {units[key]}" for key in both)
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    """The change in the totals, in each source's tokens, and in the rows dropped for each reason."""
+    found = [f"{sign}{counted(size, unit)}" for unit, sign, size in _changes(_amounts(before), _amounts(after))]
+    tokens = [stats.get("source_tokens", {}) for stats in (before, after)]
+    if len(tokens[0] | tokens[1]) > 1:
+        found += [f"{sign}{counted(size, 'token')} of {source}" for source, sign, size in _changes(*tokens)]
+    reasons = _changes(before.get("dropped", {}), after.get("dropped", {}))
+    return found + [f"{sign}{size:,} dropped as {reason}" for reason, sign, size in reasons]
+
+
+def _changes(before: Mapping[str, int], after: Mapping[str, int]) -> Iterator[tuple[str, str, int]]:
+    for key in {**after, **before}:
+        if change := after.get(key, 0) - before.get(key, 0):
+            yield key, "+" if change > 0 else "-", abs(change)
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -45,8 +82,11 @@ def share(fraction: float) -> str:
 
 
 def verdict(result: CheckResult) -> str:
+    if is_waiting(result):
+        return "blocked"
     return "passed" if result.passed else "failed" if result.blocking else "warning"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+def singular(message: str) -> str:
+    """Checks count in the plural, and what they said stays on record as they said it."""
+    return _ONE_IN_THE_PLURAL.sub(lambda found: f"1 {found[1]}{_SINGULAR_VERBS[found[2]]}", message)

@@ -1,164 +1,158 @@
-"""What the report says, whatever it is drawn in."""
+"""What the report says of a whole recipe, whatever it is drawn in."""
 
 from __future__ import annotations
 
 import time
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from corpus_assets.core.checks import checks_of
-from corpus_assets.core.engine import Engine, stage_of
-from corpus_assets.core.manifest import Asset, CheckResult
-from corpus_assets.core.markdown import format_list
-from corpus_assets.core.settings import Recipe, Settings
+from corpus_assets.core.arrays import strings
+from corpus_assets.core.checks import is_waiting
+from corpus_assets.core.engine import Engine
+from corpus_assets.core.manifest import CheckResult
+from corpus_assets.core.markdown import counted, format_list, printable
+from corpus_assets.core.output.store import Store
+from corpus_assets.core.settings import Recipe
 from corpus_assets.report import figures
-from corpus_assets.report.details import Details
-from corpus_assets.report.history import Record, updated_history
+from corpus_assets.report.entry import Entry
+from corpus_assets.report.flow import Flow, flow_into
+from corpus_assets.report.history import origins_of, updated_history, write_history
+from corpus_assets.report.samples.refresh import refresh_samples
+from corpus_assets.report.samples.shapes import TokenRate
+from corpus_assets.report.standing import standings
+from corpus_assets.sources.text.redaction import KEY, redacted_texts
 
-
-@dataclass
-class Entry:
-    name: str
-    settings: Settings
-    asset: Asset | None
-    record: Record
-    inputs: list[Entry]
-    seed: int  # the recipe's
-    status: str = ""  # failed, blocked, missing, stale, warning or passed
-
-    def __post_init__(self) -> None:
-        conditions = {
-            "failed": self.failure,
-            "blocked": any(entry.status in ("failed", "blocked") for entry in self.inputs),
-            "missing": not self.asset,
-            "stale": self._is_stale(),
-            "warning": self.failed_checks(blocking=False),
-        }
-        self.status = next((status for status, holds in conditions.items() if holds), "passed")
-
-    def _is_stale(self) -> bool:
-        """As far as can be told without reading the input files."""
-        if not self.asset:
-            return False
-        manifest, stage = self.asset.manifest, stage_of(self.settings)
-        then = manifest.fingerprint
-        if self.settings.as_recorded(then.settings) != self.settings.as_json() or then.version != stage.version:
-            return True
-        if stage.seeded and then.seed != self.seed:
-            return True
-        return not stage.frozen and any(
-            entry.status == "stale" or manifest.inputs.get(entry.name) != entry.sha256 for entry in self.inputs
-        )
-
-    def failed_checks(self, *, blocking: bool) -> dict[str, CheckResult]:
-        checks = self.record.checks.items()
-        return {name: result for name, result in checks if not result.passed and result.blocking == blocking}
-
-    @property
-    def failure(self) -> str:
-        """The messages name the place and the fix."""
-        failed = [
-            f"Check {name} failed: {result.message}" for name, result in self.failed_checks(blocking=True).items()
-        ]
-        return "\n".join(filter(None, [self.record.error, *failed]))
-
-    @property
-    def consequence(self) -> str:
-        if self.failed_checks(blocking=True):
-            return "The published version fails these checks. Do not train on it."
-        return "The last good version is still published." if self.asset else "Nothing was published."
-
-    @property
-    def sha256(self) -> str:
-        return self.asset.manifest.sha256 if self.asset else ""
-
-    @property
-    def stats(self) -> dict[str, Any]:
-        return self.asset.manifest.stats if self.asset else {}
-
-    @property
-    def bytes(self) -> int:
-        return sum(file.bytes for file in self.asset.manifest.files.values()) if self.asset else 0
-
-    @property
-    def details(self) -> Details:
-        return self.record.version.details if self.record.version else Details()
-
-    @property
-    def score(self) -> str:
-        checks = self.record.checks.values()
-        return f"{sum(result.passed for result in checks)}/{len(checks)}" if checks else ""
-
-    @property
-    def check_descriptions(self) -> dict[str, str]:
-        return {check.name: check.description for check in checks_of(self.settings)}
-
-    @property
-    def mix(self) -> list[tuple[str, int, float]]:
-        """Each source's training tokens, and their share."""
-        tokens: dict[str, int] = self.stats.get("source_tokens", {})
-        total = sum(tokens.values()) or 1
-        return [(source, count, count / total) for source, count in tokens.items()]
-
-    @property
-    def packing(self) -> float | None:
-        return self.stats.get("packing_efficiency")
-
-    @property
-    def rows_from(self) -> str:
-        references = self.settings.references_in(dict(self.settings))
-        names = [each.name for each in references if each.field not in ("tokenizer", "against")]
-        return format_list(names, 6) or figures.counted(
-            len(self.asset.manifest.fingerprint.external_inputs if self.asset else ()), "file"
-        )
-
-    @property
-    def change(self) -> str:
-        """How the published version differs from the one that it replaced."""
-        previous = self.record.previous
-        if previous is None:
-            return self.sha256[:12]
-        if previous.sha256 == self.sha256:
-            return "the same bytes as before"
-        counts = figures.difference(previous.stats, self.stats)
-        return f"{previous.sha256[:12]} → {self.sha256[:12]}" + f", {counts}" * bool(counts)
-
-    @property
-    def why(self) -> str:
-        return "; ".join(self.record.version.reasons) if self.record.version else ""
+HASHED_BYTES = 64_000_000  # of files that no run has hashed; `status` reads the rest
+STOPPED_VERIFICATION = "The verification was stopped"
 
 
 @dataclass(frozen=True)
 class Report:
     recipe: Recipe
     entries: list[Entry]
+    removed: list[str]  # the entries that have left the recipe
     written_at: float
+    is_unverified: bool  # a verification was stopped before its end
 
     def having(self, *statuses: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.status in statuses]
 
+    def waiting_for(self, culprit: Entry) -> list[Entry]:
+        return [entry for entry in self.having("blocked") if culprit in entry.culprits]
+
     @property
     def warnings(self) -> list[tuple[Entry, str, str]]:
-        return [
-            (entry, name, result.message)
-            for entry in self.entries
-            for name, result in entry.failed_checks(blocking=False).items()
-        ]
+        return [(entry, name, message) for entry in self.entries for name, message in entry.warnings.items()]
+
+    @property
+    def checks(self) -> list[CheckResult]:
+        return [result for entry in self.entries for result in entry.checks.values()]
+
+    @property
+    def tally(self) -> str:
+        parts = [f"{sum(result.passed for result in self.checks):,} of {counted(len(self.checks), 'check')} passed"]
+        if self.warnings:
+            parts.append(counted(len(self.warnings), "warning"))
+        if pending := self.having("missing", "stale"):
+            parts.append(f"{counted(len(pending), 'asset')} to build")
+        return ", ".join(parts)
+
+    @property
+    def verdict(self) -> str:
+        if failed := self.having("failed"):
+            return f"{_names(failed)} failed"
+        return STOPPED_VERIFICATION if self.is_unverified else self.tally
+
+    @property
+    def status(self) -> str:
+        if self.having("failed") or self.is_unverified:
+            return "failed"
+        return "warning" if self.having("warning", "stale", "missing") else "passed"
+
+    @property
+    def headline(self) -> str:
+        if self.status == "failed":
+            return self.verdict
+        if self.having("stale", "missing") or any(map(is_waiting, self.checks)):
+            return "Build before you train"
+        return f"Safe to train on, with {counted(len(self.warnings), 'warning')}" if self.warnings else "Safe to train on"
+
+    @property
+    def answer(self) -> str:
+        """Whether it is safe to train on, in full."""
+        unsound, failed = [each for each in self.entries if each.is_unsound], self.having("failed")
+        sentences = [f"Do not train on {_names(unsound)}."] if unsound else []
+        if unbuilt := [each for each in failed if not each.is_unsound]:
+            sentences.append(f"No new version of {_names(unbuilt)} is published.")
+        if blocked := self.having("blocked"):
+            sentences.append(f"Waiting for {'it' if len(failed) == 1 else 'them'}: {_names(blocked)}.")
+        if self.is_unverified:
+            sentences.append("Not everything was checked. Run `corpus-assets verify` again.")
+        if pending := self.having("stale", "missing"):
+            sentences.append(f"Not up to date: {_names(pending)}.")
+        if (
+            sentences
+            and (sound := [each for each in self.products if each.status == "passed"])
+            and not self.is_unverified
+        ):
+            sentences.append(f"Safe to train on: {_names(sound)}.")
+        return " ".join(sentences) or f"{self.tally}. Every asset is up to date."
+
+    @cached_property
+    def products(self) -> list[Entry]:
+        """What a trainer is given, the largest first. A pack or an export of other tokens only repeats them."""
+        tokens = [each for each in self.entries if each.training_tokens is not None and not _is_copy(each)]
+        accounts = [each for each in self.accounts if each not in tokens and not each.is_barrier]
+        rows = [each for each in accounts if each.settings.kind == "export" and not dict(each.settings)["dropped"]]
+        if not tokens and not rows:
+            used = {source for each in self.accounts for source in each.row_inputs}
+            rows = [each for each in accounts if each not in used and each.settings.produces == "rows"]
+        return [*sorted(tokens, key=lambda each: -(each.training_tokens or 0)), *rows]
+
+    def copies_of(self, entry: Entry) -> list[Entry]:
+        return [each for each in self.entries if _is_copy(each) and entry in each.row_inputs]
+
+    def flow_into(self, entry: Entry) -> Flow | None:
+        return flow_into(Store(self.recipe), entry.asset) if entry.asset and "rows_read" in entry.stats else None
 
     @property
     def rebuilt(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.record.rebuilt and entry.record.previous and entry.asset]
 
     @property
+    def changed_at(self) -> float | None:
+        versions = (entry.record.version for entry in self.entries if entry.record.rebuilt)
+        return max((version.built_at for version in versions if version), default=None)
+
+    @property
     def news(self) -> str:
-        """What there is to say of the last build beside `rebuilt`."""
+        """What there is to say of the last change beside `rebuilt`."""
+        sentences = []
         if new := [entry.name for entry in self.entries if entry.record.rebuilt and not entry.record.previous]:
-            return f"Built for the first time: {format_list(new, 30)}."
-        return "" if self.rebuilt else "Nothing."
+            sentences.append(f"Built for the first time: {format_list(new, 8)}.")
+        if self.removed:
+            sentences.append(f"Removed from the recipe: {format_list(self.removed, 30)}.")
+        if left := [name for name in self.removed if (self.recipe.output / name).exists()]:
+            sentences.append(f"`corpus-assets clean RECIPE {left[0]}` removes such a folder.")
+        return " ".join(sentences) or ("" if self.rebuilt else "No change is on record.")
 
     @property
     def accounts(self) -> list[Entry]:
         return [entry for entry in self.entries if "rows_read" in entry.stats]
+
+    @cached_property
+    def token_rates(self) -> dict[str, dict[str, TokenRate]]:
+        """By source, and then by tokenizer."""
+        rates: dict[str, dict[str, TokenRate]] = {entry.name: {} for entry in self.entries}
+        for entry in self.entries:
+            for source, rate in entry.record.version.token_rates.items() if entry.record.version else ():
+                if source in rates and rate.tokens:
+                    rates[source][entry.name] = rate
+        return {source: own for source, own in rates.items() if own}
+
+    @property
+    def tokenizers(self) -> list[str]:
+        return list(dict.fromkeys(name for own in self.token_rates.values() for name in own))
 
     @property
     def unread(self) -> list[tuple[Entry, str, int]]:
@@ -169,29 +163,43 @@ class Report:
             for name, rows in list(entry.stats.get("unread_columns", {}).items())[: figures.MOST_ENTRIES]
         ]
 
-    @property
-    def checks(self) -> list[CheckResult]:
-        return [result for entry in self.entries for result in entry.record.checks.values()]
-
-    @property
-    def verdict(self) -> str:
-        if failed := self.having("failed"):
-            return f"{format_list([entry.name for entry in failed])} failed"
-        passed = sum(result.passed for result in self.checks)
-        parts = [f"{passed:,} of {figures.counted(len(self.checks), 'check')} passed"]
-        if self.warnings:
-            parts.append(figures.counted(len(self.warnings), "warning"))
-        if pending := self.having("missing", "stale"):
-            parts.append(f"{figures.counted(len(pending), 'asset')} to build")
-        return ", ".join(parts)
+    def without_secrets(self, text: str, key: str = KEY) -> str:
+        """Messages, reasons and column names may quote data too. `key` is how the text spells a redacted key."""
+        if not any("redact_pii" in getattr(settings, "steps", ()) for settings in self.recipe.assets.values()):
+            return text
+        return str(redacted_texts(strings([printable(text)]))[0].as_py()).replace(KEY, key)
 
 
-def report_on(engine: Engine) -> Report:
-    """The whole recipe as it stands after what this open engine has done."""
-    published = {name: engine.store.published(name) for name in engine.recipe.assets}
-    history = updated_history(engine.store.output, published, engine.outcomes)
+def _is_copy(entry: Entry) -> bool:
+    return "rows_read" not in entry.stats and len(entry.row_inputs) == 1
+
+
+def _names(entries: list[Entry]) -> str:
+    return format_list([entry.name for entry in entries])
+
+
+def report_on(engine: Engine, *, is_unverified: bool = False) -> Report:
+    """The whole recipe as it stands after what this engine has done. The caller holds the output's lock."""
+    recipe, now = engine.recipe, time.time()
+    stopped = {name for name, outcome in engine.outcomes.items() if outcome.status == "failed" and not outcome.error}
+    is_unverified |= bool(stopped & engine.verified)
+    published = {name: engine.store.published(name) for name in recipe.assets}
+    history = updated_history(engine, published, now)
+    digests = engine.known_digests(HASHED_BYTES)
+    found = standings(engine, digests, is_stopped=is_unverified or bool(stopped))
+    benchmarks = {name for settings in recipe.assets.values() for name in getattr(settings, "against", ())}
     entries: dict[str, Entry] = {}
-    for name, settings in engine.recipe.assets.items():
-        inputs = [entries[key] for key in engine.recipe.inputs_of(name)]
-        entries[name] = Entry(name, settings, published[name], history[name], inputs, engine.recipe.seed)
-    return Report(engine.recipe, list(entries.values()), time.time())
+    for name, settings in recipe.assets.items():
+        inputs = [entries[key] for key in recipe.inputs_of(name)]
+        role = "benchmark" if name in benchmarks else "held out" if settings.is_holdout else settings.kind
+        origins = origins_of(recipe, name)
+        entries[name] = Entry(name, settings, published[name], history[name], found[name], inputs, origins, role)
+    if not stopped and not is_unverified:  # Whoever stops a run is not kept waiting.
+        whole = (each for each in entries.values() if not each.standing.damage)
+        versions = {
+            each.name: (each.asset, each.record.version) for each in whole if each.asset and each.record.version
+        }
+        refresh_samples(engine, digests, versions)
+    write_history(engine.store.output, history)
+    removed = [name for name, record in history.items() if record.removed]
+    return Report(recipe, list(entries.values()), removed, now, is_unverified)

@@ -5,47 +5,66 @@ from __future__ import annotations
 import json
 import time
 from contextlib import suppress
+from html import escape
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup
 from rich.filesize import decimal
 
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.engine import Engine
-from corpus_assets.core.markdown import printable
+from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.markdown import as_html, counted, printable
+from corpus_assets.core.parallel.workers import Observer
+from corpus_assets.core.settings import Recipe
 from corpus_assets.report import drawing, figures
+from corpus_assets.report.fitting import fitted
+from corpus_assets.report.location import page_path
 from corpus_assets.report.model import Report, report_on
+from corpus_assets.sources.text.redaction import KEY
 
-_OUR_PAGE = b"""content="default-src 'none'; style-src 'unsafe-inline'">\n<title>"""
-
-
-def page_path(output: Path) -> Path:
-    """report.html, unless the user has a file of that name."""
-    path = output / "report.html"
-    with suppress(FileNotFoundError, NotADirectoryError), open(path, "rb") as file:
-        if _OUR_PAGE not in file.read(1000):
-            return output / "corpus-assets-report.html"
-    return path
+__all__ = ["page_path", "report_stopped_verification", "write_report"]
 
 
-def write_report(engine: Engine) -> Report:
-    report = report_on(engine)
+def write_report(engine: Engine, *, is_unverified: bool = False) -> Report:
+    report = report_on(engine, is_unverified=is_unverified)
+    page = _environment().get_template("page.html.jinja").render(report=report, rows=fitted(report.entries))
     with replacing(page_path(engine.store.output)) as file:
-        file.write(printable(_environment().get_template("page.html.jinja").render(report=report)).encode())
+        file.write(report.without_secrets(printable(page), escape(KEY)).encode())
     return report
+
+
+def report_stopped_verification(recipe: Recipe, observer: Observer) -> None:
+    """What it had found is in the manifests. If it was still waiting for another run, the page is that one's."""
+
+    def give_up(_folder: Path) -> None:
+        raise CorpusError("Another run has the lock.")
+
+    with suppress(CorpusError, OSError):
+        engine = Engine(recipe, observer)
+        with engine.store.locked(give_up):
+            write_report(engine, is_unverified=True)
 
 
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        optimized=False,  # It is compiled for one use, in every run.
     )
-    environment.globals |= {"figures": figures, "drawing": drawing}
+    environment.globals |= {"figures": figures, "drawing": drawing, "counted": counted}
     environment.filters |= {"number": _number, "size": decimal, "share": figures.share, "moment": _moment}
+    environment.filters |= {"prose": _prose, "percent": lambda fraction: f"{100 * fraction:.2f}%"}
     return environment
+
+
+def _prose(text: str, limit: int = 600) -> Markup:
+    """One of our own messages. It is cut between words, so that no address is left in part."""
+    return Markup(as_html(text if len(text) <= limit else f"{text[:limit].rpartition(' ')[0]} …"))
 
 
 def _number(value: object) -> str:
@@ -55,4 +74,4 @@ def _number(value: object) -> str:
 
 
 def _moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(seconds))

@@ -15,7 +15,7 @@ MOST_CHARACTERS = 1000
 
 def as_markdown(report: Report) -> str:
     entries = report.entries
-    parts = [f"## {_name(report.verdict)}"]
+    parts = [f"## {_name(report.headline)}", _name(report.answer)]
     for entry in report.having("failed"):
         lines = [code(line, MOST_CHARACTERS) for line in entry.failure.splitlines()]
         parts += [f"### {_name(entry.name)} failed", *lines, entry.consequence]
@@ -25,25 +25,35 @@ def as_markdown(report: Report) -> str:
         [(_name(entry.name), check, cell(message)) for entry, check, message in report.warnings],
     )
     parts += _section(
+        "Training tokens by source",
+        ("asset", "source", "training tokens", "share"),
+        [
+            (_name(entry.name), cell(source), tokens, figures.share(fraction))
+            for entry in report.products
+            for source, tokens, fraction in entry.mix
+        ],
+    )
+    parts += _section(
         "Assets",
-        ("asset", "status", "checks", "holds", "from", "sha256"),
+        ("asset", "status", "checks", "holds", "from", "sha256", ""),
         [
             (
                 _name(entry.name),
                 _status(entry.status),
                 entry.score,
-                figures.headline(entry.stats),
+                cell(figures.headline(entry.stats)),
                 _name(", ".join(source.name for source in entry.inputs)),
                 code(entry.sha256),
+                cell(entry.consequence),
             )
             for entry in entries
         ],
     )
     parts += _section(
-        "What the last build changed",
+        "What changed",
         ("asset", "why", "result"),
-        [(_name(entry.name), cell(entry.why), entry.change) for entry in report.rebuilt],
-    ) or ["### What the last build changed"]
+        [(_name(entry.name), cell(entry.why), cell(entry.change)) for entry in report.rebuilt],
+    ) or ["### What changed"]
     parts.append(_name(report.news))
     parts += _section(
         "Row account",
@@ -54,7 +64,7 @@ def as_markdown(report: Report) -> str:
                 _name(entry.rows_from),
                 entry.stats["rows_read"],
                 entry.stats["rows_kept"],
-                figures.dropped(entry.stats),
+                cell(figures.dropped(entry.stats)),
             )
             for entry in report.accounts
         ],
@@ -65,12 +75,14 @@ def as_markdown(report: Report) -> str:
         [(_name(entry.name), cell(name), rows) for entry, name, rows in report.unread],
     )
     parts += _section(
-        "Source mix",
-        ("asset", "source", "training tokens", "share"),
+        "Bytes per token",
+        ("source", *map(_name, report.tokenizers)),
         [
-            (_name(entry.name), cell(source), tokens, figures.share(fraction))
-            for entry in entries
-            for source, tokens, fraction in entry.mix
+            (
+                _name(source),
+                *(f"{own[name].bytes / own[name].tokens:.2f}" if name in own else "" for name in report.tokenizers),
+            )
+            for source, own in report.token_rates.items()
         ],
     )
     parts += _section(
@@ -87,7 +99,7 @@ def as_markdown(report: Report) -> str:
         ("asset", "positions that hold tokens"),
         [(_name(entry.name), figures.share(entry.packing)) for entry in entries if entry.packing is not None],
     )
-    return "\n\n".join(parts)
+    return report.without_secrets("\n\n".join(parts))
 
 
 def checks_as_markdown(report: Report) -> str:
@@ -95,12 +107,12 @@ def checks_as_markdown(report: Report) -> str:
         "Checks",
         ("asset", "", "check", "message"),
         [
-            (_name(entry.name), _status(figures.verdict(result)), check, cell(result.message))
+            (_name(entry.name), _status(figures.verdict(result)), check, cell(figures.singular(result.message)))
             for entry in report.entries
-            for check, result in entry.record.checks.items()
+            for check, result in entry.checks.items()
         ],
     )
-    return "\n\n".join(parts)
+    return report.without_secrets("\n\n".join(parts))
 
 
 def _section(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

@@ -19,8 +19,8 @@ from corpus_assets.sources.columns.roles import spellings_of, wanted_for_text
 from corpus_assets.sources.columns.values import first_filled
 from corpus_assets.sources.edits import read_edits
 from corpus_assets.sources.files.handles import handles_for
-from corpus_assets.sources.format import FILES, SourceFile, read_files
-from corpus_assets.sources.formats.base import Wanted
+from corpus_assets.sources.format import FILES, Content, SourceFile, read_files
+from corpus_assets.sources.formats.base import Block, Wanted
 from corpus_assets.sources.reading import FileRange, blocks_of
 from corpus_assets.sources.text.redaction import redacted
 
@@ -92,18 +92,12 @@ def _read(task: tuple[FileRange, list[int]]) -> dict[int, FoundRow]:
     piece, indices = task
     columns = piece.content.columns
     wanted = Wanted(wanted_for_text(columns).names.union(spellings_of(columns)["id"]))
-    found, first = {}, 0
+    found: dict[int, FoundRow] = {}
+    first = 0
     try:
         for block in blocks_of(piece, wanted):
             if inside := [index - first for index in indices if first <= index < first + block.size]:
-                if columns.conversation:
-                    batch = conversation_batch(block, piece.content, inside)
-                else:
-                    batch = document_batch(block, piece.content)
-                    batch.texts = batch.texts.take(to_arrow(np.array(inside)))
-                ids, _ = first_filled(block, batch.roles.get("id", []), any_scalar=True)
-                for at, text in zip(inside, batch.texts.to_pylist(), strict=True):
-                    found[first + at] = FoundRow(text, ids[at].as_py() or None)
+                found |= zip((first + at for at in inside), _rows_in(block, inside, piece.content), strict=True)
             first += block.size
             if first > indices[-1]:
                 break
@@ -111,6 +105,20 @@ def _read(task: tuple[FileRange, list[int]]) -> dict[int, FoundRow]:
     except InputChanged:
         return {}
     return found
+
+
+def _rows_in(block: Block, positions: list[int], content: Content) -> list[FoundRow]:
+    columns = {
+        name: [column[at] for at in positions]
+        if isinstance(column, list)
+        else column.take(to_arrow(np.array(positions)))
+        for name, column in block.columns.items()
+    }
+    own = Block(len(positions), columns)
+    is_conversation = content.columns.conversation
+    batch = conversation_batch(own, content, range(own.size)) if is_conversation else document_batch(own, content)
+    ids, _ = first_filled(own, batch.roles.get("id", []), any_scalar=True)
+    return [FoundRow(text, name or None) for text, name in zip(batch.texts.to_pylist(), ids.to_pylist(), strict=True)]
 
 
 def _as_rewritten(store: Store, places: Sequence[Place], found: list[FoundRow | None]) -> list[FoundRow | None]:
