@@ -75,7 +75,9 @@ class Report:
             return self.verdict
         if self.having("stale", "missing") or any(map(is_waiting, self.checks)):
             return "Build before you train"
-        return f"Safe to train on, with {counted(len(self.warnings), 'warning')}" if self.warnings else "Safe to train on"
+        return (
+            f"Safe to train on, with {counted(len(self.warnings), 'warning')}" if self.warnings else "Safe to train on"
+        )
 
     @property
     def answer(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import time
 from contextlib import suppress
+from functools import cache
 from html import escape
 from pathlib import Path
 
@@ -47,6 +48,7 @@ def report_stopped_verification(recipe: Recipe, observer: Observer) -> None:
             write_report(engine, is_unverified=True)
 
 
+@cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
@@ -54,7 +56,7 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        optimized=False,  # It is compiled for one use, in every run.
+        optimized=False,  # Most processes render it once.
     )
     environment.globals |= {"figures": figures, "drawing": drawing, "counted": counted}
     environment.filters |= {"number": _number, "size": decimal, "share": figures.share, "moment": _moment}

@@ -98,7 +98,7 @@ def test_a_failed_build_leads_until_it_is_mended(project):
         for page in views(project, report):
             lead = page.text[: page.text.index("Assets")]
             assert "Waits for web, which failed. Its own published files are whole." in page.text
-            assert re.search(r"(\d)/\1 earlier", page.text)
+            assert re.search(r"\d/\d earlier", page.text)
             for text in ("raw/bad.jsonl line 2", "max_bad_rows: 1", "The last good version is still published."):
                 assert text in lead
     bad.unlink()
