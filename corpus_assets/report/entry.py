@@ -15,7 +15,8 @@ from corpus_assets.curation.filter.settings import Filter
 from corpus_assets.curation.filter.thresholds import RULE_SETS
 from corpus_assets.report import figures
 from corpus_assets.report.details import Details
-from corpus_assets.report.history import Record, row_inputs
+from corpus_assets.report.history import Record
+from corpus_assets.report.origins import row_inputs
 from corpus_assets.report.standing import Standing
 
 MOST_DIFFERENCES = 8
@@ -133,7 +134,7 @@ class Entry:
 
     @cached_property
     def row_inputs(self) -> list[Entry]:
-        names = row_inputs(dict(self.settings))
+        names = row_inputs(dict(self.settings), [each.name for each in self.inputs])
         return [each for each in self.inputs if each.name in names]
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.output.store import Store
 from corpus_assets.report import figures
-from corpus_assets.report.history import row_inputs
+from corpus_assets.report.origins import recorded_row_inputs
 from corpus_assets.sources.lookup import input_version
 
 
@@ -46,7 +46,7 @@ def flow_into(store: Store, asset: Asset) -> Flow:
             changes.append((own.name, "read by a second entry", stats["rows_kept"]))
             return
         seen.add((own.name, own.manifest.sha256))
-        inputs = [input_version(store, own, name) for name in row_inputs(own.manifest.fingerprint.settings)]
+        inputs = [input_version(store, own, name) for name in recorded_row_inputs(own)]
         if inputs and all(each and "rows_kept" in each.manifest.stats for each in inputs):
             for each in filter(None, inputs):
                 visit(each)

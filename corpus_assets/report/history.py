@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 
 from corpus_assets.core.atomic import replacing
+from corpus_assets.core.checks import checks_of
 from corpus_assets.core.engine import Engine, Outcome
 from corpus_assets.core.manifest import MANIFEST, Asset, CheckResult
 from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.core.settings import Recipe
 from corpus_assets.report.details import Details, details_of
+from corpus_assets.report.origins import origins_of
 from corpus_assets.report.samples.shapes import Samples, TokenRate
 
 HISTORY = f"{VERSIONS}/history.json"
@@ -74,7 +76,7 @@ def updated_history(engine: Engine, published: Mapping[str, Asset | None], now: 
         record.rebuilt &= not is_news
         _follow_folder(record, published[name], built.get(name), engine.recipe)
         if name in engine.verified:
-            _follow_verification(name, record, engine.outcomes[name], now)
+            _follow_verification(name, record, engine, now)
         elif name in engine.outcomes:
             _follow_build(record, engine.outcomes[name])
     for name, record in gone.items():
@@ -125,9 +127,10 @@ def _follow_build(record: Record, outcome: Outcome) -> None:
         record.error = outcome.error or STOPPED
 
 
-def _follow_verification(name: str, record: Record, outcome: Outcome, now: float) -> None:
+def _follow_verification(name: str, record: Record, engine: Engine, now: float) -> None:
+    outcome = engine.outcomes[name]
     if outcome.sha256:
-        is_whole_run = outcome.checks.keys() >= record.checks.keys() - {"kept_versions_are_whole"}
+        is_whole_run = all(check.name in outcome.checks for check in checks_of(engine.recipe.assets[name]))
         record.checks = dict(outcome.checks) if is_whole_run else record.checks | outcome.checks
         record.verified_at = now if is_whole_run else record.verified_at
     elif outcome.error and record.previous and not record.version:
@@ -135,19 +138,3 @@ def _follow_verification(name: str, record: Record, outcome: Outcome, now: float
             f"{name} was published as {record.previous.sha256[:12]}, but its folder or its asset.json is gone or "
             "unreadable. Build again to restore it."
         )
-
-
-def row_inputs(settings: Mapping[str, Any]) -> list[str]:
-    """The entries whose rows or tokens an entry holds, by its settings. A tokenizer and a benchmark are none."""
-    named = (settings.get(field) or [] for field in ("sources", "input", "shards", "packs"))
-    return [name for names in named for name in ([names] if isinstance(names, str) else names)]
-
-
-def origins_of(recipe: Recipe, name: str) -> list[str]:
-    """The entries that its rows first come from."""
-    wanted, origins = {name}, []
-    for each in reversed(recipe.assets):
-        if each in wanted:
-            wanted.update(inputs := row_inputs(dict(recipe.assets[each])))
-            origins += [] if inputs else [each]
-    return origins[::-1]

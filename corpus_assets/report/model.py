@@ -13,10 +13,13 @@ from corpus_assets.core.manifest import CheckResult
 from corpus_assets.core.markdown import counted, format_list, printable
 from corpus_assets.core.output.store import Store
 from corpus_assets.core.settings import Recipe
+from corpus_assets.curation.rewrite.settings import Rewrite
+from corpus_assets.curation.settings import Decontaminate
 from corpus_assets.report import figures
 from corpus_assets.report.entry import Entry
 from corpus_assets.report.flow import Flow, flow_into
-from corpus_assets.report.history import origins_of, updated_history, write_history
+from corpus_assets.report.history import updated_history, write_history
+from corpus_assets.report.origins import origins_of
 from corpus_assets.report.samples.refresh import refresh_samples
 from corpus_assets.report.samples.shapes import TokenRate
 from corpus_assets.report.standing import standings
@@ -112,7 +115,8 @@ class Report:
         return [*sorted(tokens, key=lambda each: -(each.training_tokens or 0)), *rows]
 
     def copies_of(self, entry: Entry) -> list[Entry]:
-        return [each for each in self.entries if _is_copy(each) and entry in each.row_inputs]
+        copies = (each for each in self.entries if _is_copy(each) and entry in each.row_inputs)
+        return [each for each in copies if each.asset and each.asset.manifest.inputs.get(entry.name) == entry.sha256]
 
     def flow_into(self, entry: Entry) -> Flow | None:
         return flow_into(Store(self.recipe), entry.asset) if entry.asset and "rows_read" in entry.stats else None
@@ -167,7 +171,7 @@ class Report:
 
     def without_secrets(self, text: str, key: str = KEY) -> str:
         """Messages, reasons and column names may quote data too. `key` is how the text spells a redacted key."""
-        if not any("redact_pii" in getattr(settings, "steps", ()) for settings in self.recipe.assets.values()):
+        if not any(isinstance(each, Rewrite) and "redact_pii" in each.steps for each in self.recipe.assets.values()):
             return text
         return str(redacted_texts(strings([printable(text)]))[0].as_py()).replace(KEY, key)
 
@@ -189,7 +193,7 @@ def report_on(engine: Engine, *, is_unverified: bool = False) -> Report:
     history = updated_history(engine, published, now)
     digests = engine.known_digests(HASHED_BYTES)
     found = standings(engine, digests, is_stopped=is_unverified or bool(stopped))
-    benchmarks = {name for settings in recipe.assets.values() for name in getattr(settings, "against", ())}
+    benchmarks = {name for each in recipe.assets.values() if isinstance(each, Decontaminate) for name in each.against}
     entries: dict[str, Entry] = {}
     for name, settings in recipe.assets.items():
         inputs = [entries[key] for key in recipe.inputs_of(name)]

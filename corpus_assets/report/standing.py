@@ -13,6 +13,7 @@ from corpus_assets.core.markdown import format_list
 from corpus_assets.core.stage import Job
 from corpus_assets.report.details import UNREADABLE
 from corpus_assets.sources.files.remote import is_url
+from corpus_assets.sources.settings import Source
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def standings(engine: Engine, digests: KnownDigests, *, is_stopped: bool) -> dic
         else:
             problems = _damage(job, asset) if asset else []
             # A server that has just failed, or that the user would not wait for, is not asked again.
-            if attempt or (is_stopped and any(map(is_url, getattr(settings, "files", ())))):
+            if attempt or (is_stopped and isinstance(settings, Source) and any(map(is_url, settings.files))):
                 status = Outcome("stale", reasons=attempt.reasons if attempt else [])
                 status.reasons = status.reasons or ["the run ended before it was compared with its files"]
             else:

@@ -8,6 +8,7 @@ from itertools import islice, zip_longest
 
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.output.store import Store
+from corpus_assets.report.origins import recorded_row_inputs
 from corpus_assets.report.samples.candidates import Candidate, dropped_rows, kept_candidates, rewritten_rows
 from corpus_assets.report.samples.marking import excerpt, first_position, with_changes_marked, with_shared_marked
 from corpus_assets.report.samples.masking import masked
@@ -47,8 +48,8 @@ class Drawing:
 
     def __init__(self, store: Store, asset: Asset, most: int) -> None:
         self._settings, stats = asset.manifest.fingerprint.settings, asset.manifest.stats
-        named = [*self._settings.get("sources", ()), *self._settings.get("against", ())]
-        inputs = [input_version(store, asset, name) for name in dict.fromkeys([*named, *asset.manifest.inputs])]
+        names = dict.fromkeys([*recorded_row_inputs(asset), *asset.manifest.inputs])
+        inputs = [input_version(store, asset, name) for name in names]
         self._drafts, self._most = [], most
         if stats.get("dropped") or stats.get("rows_rewritten"):
             files = files_of([each for each in inputs if each] if inputs else [asset])
