@@ -5,6 +5,7 @@ import shutil
 from contextlib import nullcontext
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from tokenizers import Tokenizer
 from torch.utils.data import DataLoader
@@ -14,7 +15,6 @@ from corpus_assets.cli.app import app
 from corpus_assets.cli.tracing import Step, trace_step
 from corpus_assets.core.errors import RecipeError
 from corpus_assets.loaders import DocumentPackDataset, PreferenceDataset, SFTPackedDataset, TokenShardDataset
-from corpus_assets.shards import build as shard_build
 from corpus_assets.shards import format as shard_format
 from corpus_assets.sources.formats import base
 from corpus_assets_tests.packs.made_elsewhere import write_pack
@@ -51,9 +51,9 @@ def built(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:  # Files of many pieces and blocks, and indexes of many row groups.
         patch.setattr(base, "PIECE_BYTES", 1500)
         patch.setattr(base, "BLOCK_BYTES", 500)
-        for module in (shard_format, shard_build):
-            patch.setattr(module, "ROW_GROUP", 7)
+        patch.setattr(shard_format, "ROW_GROUP", 7)
         project.build()
+        assert pq.read_metadata(project.output / "shards/train.documents.parquet").num_row_groups > 5
         yield project
 
 
