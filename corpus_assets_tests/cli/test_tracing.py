@@ -111,6 +111,7 @@ def test_a_preference_pack_is_traced_as_an_unshuffled_loader_reads_it(built):
         traced(built, "pairs", 0)
 
 
+@pytest.mark.slow
 def test_an_imported_pack_gives_ids_until_the_recipe_has_its_tokenizer(copy):
     write_pack(copy.root / "theirs", [[10 + n, 50, 2] for n in range(9)])
     shutil.copytree(copy.output / "pack", copy.root / "ours", ignore=shutil.ignore_patterns("asset.json"))
@@ -150,6 +151,7 @@ def test_ids_and_texts_stay_redacted(copy):
     assert "mail.org" not in repr(found)
 
 
+@pytest.mark.slow
 def test_the_command(built):
     arguments = ["shards", "--step", "4", "--batch-size", str(BATCH), "--world-size", str(RANKS), "--seed", str(SEED)]
     expected = traced(built, "shards", 4)

@@ -56,6 +56,7 @@ def test_training_tokens_are_counted_by_original_source(curated):
     assert entry(report, "exam").role == "benchmark"
 
 
+@pytest.mark.slow
 def test_shards_of_the_first_release_are_counted_by_original_source_too(curated, tmp_path):
     project = Project(shutil.copytree(curated[0].root, tmp_path / "copy"))
     manifest = project.json("shards/asset.json")
@@ -79,6 +80,7 @@ def test_the_flow_leads_from_the_files_to_the_training_rows(curated):
     assert flow.steps[-1].rows == flow.training_rows == len(project.records("shards"))
 
 
+@pytest.mark.slow
 def test_the_flow_adds_up_where_rows_come_twice_or_are_repeated(project):
     project.jsonl("web.jsonl", [{"text": text, "n": n} for n, text in enumerate(documents(30))])
     project.recipe(
@@ -200,6 +202,7 @@ def test_rows_stay_text(project):
         assert all(address.startswith("#") for address in page.addresses)
 
 
+@pytest.mark.slow
 def test_a_row_deep_in_a_file_is_named_but_not_read(project, monkeypatch):
     lines = [json.dumps({"text": f"row {n}", "n": n}) for n in range(500)]
     project.write("web.jsonl.gz", gzip.compress("\n".join(lines).encode()))
@@ -216,6 +219,7 @@ def test_a_row_deep_in_a_file_is_named_but_not_read(project, monkeypatch):
     assert "too far into its file" in late.note
 
 
+@pytest.mark.slow
 def test_rows_of_a_file_that_has_changed_are_not_shown_until_it_is_back(project):
     path = project.jsonl("web.jsonl", ["first"])
     project.recipe(web={"kind": "source", "files": "web.jsonl"})

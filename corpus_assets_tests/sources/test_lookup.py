@@ -8,6 +8,7 @@ from corpus_assets_tests.sources.files import WRITERS, source
 
 
 @pytest.mark.usefixtures("small_pieces")
+@pytest.mark.slow
 def test_rows_are_found_in_every_format_and_piece(project):
     rows = [{"id": f"doc {n}", "text": text} for n, text in enumerate(documents(40, words=10))]
     for name, write in WRITERS.items():
