@@ -53,7 +53,7 @@ def kind_named(name: str) -> type[Settings] | None:
     for entry in entry_points(group=ENTRY_POINTS, name=name):
         try:
             found = entry.load()
-        except Exception as error:  # importing another package can raise anything
+        except Exception as error:  # Importing another package can raise anything.
             raise RecipeError(f"The kind {name} cannot be loaded from {entry.value}: {error!r}.") from error
         if not (isinstance(found, type) and issubclass(found, Settings)):
             raise RecipeError(f"The kind {name} is {entry.value}, which is no subclass of a kind's base class.")

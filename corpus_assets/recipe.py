@@ -165,7 +165,7 @@ class _Reader:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode) or key.value == "<<":
                 continue
-            key.tag = "tag:yaml.org,2002:str"  # `no` and `2024` are names here
+            key.tag = "tag:yaml.org,2002:str"  # `no` and `2024` are names here.
             inner = (*place, key.value)
             first, self.marks[inner] = self.marks.get(inner), key.start_mark
             if first:
@@ -295,7 +295,9 @@ def _in_words(error: ErrorDetails, model: type[BaseModel]) -> str:
     if kind in ("too_short", "string_too_short") and not given:
         return "is empty; fill it in"
     unquoted = kind in ("string_type", "list_type") and not isinstance(given, dict | list)
-    return f"{error['msg'].removeprefix('Input ')}, but is {reprlib.repr(given)}" + "; put it in quotes" * unquoted
+    return f"{error['msg'].removeprefix('Input ')}, but is {reprlib.repr(given)}" + (
+        "; put it in quotes" if unquoted else ""
+    )
 
 
 def _wrong_reference(name: str, reference: Reference, kinds: dict[str, str]) -> str:

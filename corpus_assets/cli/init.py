@@ -103,7 +103,7 @@ def _free_output(folder: Path) -> str:
 
 
 def _facts(finding: Finding) -> dict[str, str]:
-    about = "about " * (finding.share_read < 1)
+    about = "about " if finding.share_read < 1 else ""
     count, unread = len(finding.files), unread_summary(unread_in(finding.summaries))
     read = finding.read or {name: role for role, name in finding.guess.shape.items()}
     columns = ", ".join(f"{role.replace('_', ' ')} from {name!r}" for name, role in read.items())
@@ -119,6 +119,6 @@ def _facts(finding: Finding) -> dict[str, str]:
         f"({', '.join(finding.formats)}), with {about}{decimal(int(finding.text_bytes / finding.share_read))} of text",
         "held out": format_list(by_column + finding.held_out),
         "left out": f"{labelled:,} rows seen that are labelled false" if labelled else "",
-        "bad rows": f"{finding.bad_rows:,} seen; the first in {finding.first_problem}" * bool(finding.bad_rows),
+        "bad rows": f"{finding.bad_rows:,} seen; the first in {finding.first_problem}" if finding.bad_rows else "",
     }
     return {label: value for label, value in facts.items() if value}

@@ -60,7 +60,7 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
         "  bpe:  # to use a model's own tokenizer, replace `train_on` and `vocab_size` with `pretrained: <hub id>`",
         _line("kind", "tokenizer"),
         _line("train_on", train_on),
-        _line("vocab_size", vocab_size, "small, as there is little text" * (vocab_size < 32768)),
+        _line("vocab_size", vocab_size, "small, as there is little text" if vocab_size < 32768 else ""),
     ]
     if documents:
         lines += ["", "  shards:  # for pretraining: deduplicated, shuffled token ids"]

@@ -17,7 +17,7 @@ TEMPORARY_SUFFIX = ".partial"
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     """A new file that takes `path`'s place if the block ends without an error."""
-    if not path.parent.is_dir():  # mkdir would take the folder's lock even where it exists
+    if not path.parent.is_dir():  # mkdir would take the folder's lock even where it exists.
         path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{TEMPORARY_SUFFIX}")
     try:

@@ -14,8 +14,10 @@ def tune_process() -> None:
     # and again at exit, would cost a second.
     gc.set_threshold(200_000, 20, 100)
     atexit.register(gc.freeze)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and the workers need those cores
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # such as that torch is not installed
+    # OpenBLAS's idle threads spin, and the workers need those cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # transformers would warn that torch is not installed.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     # By default each batch's buffers go back to the system and are faulted in anew: a fifth of a build's time.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

@@ -55,7 +55,7 @@ class Job(Generic[S]):
         """A folder of the cache. Naming the keys in use is what saves them from `clean`."""
         new = {f"{area}/{key}" for key in keys} - self.cache_used
         self.cache_used.update(new)
-        if new and self.building:  # at once, as a build that is interrupted will want them again
+        if new and self.building:  # They are claimed at once, as a build that is interrupted will want them again.
             self.store.cache_claims(self.name).parent.mkdir(parents=True, exist_ok=True)
             with open(self.store.cache_claims(self.name), "a") as claims:
                 claims.writelines(f"\n{key}" for key in new)

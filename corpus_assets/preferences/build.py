@@ -42,7 +42,7 @@ BLOCK_TOKENS = 2_000_000
 
 
 def build(job: Job[PreferencePack], folder: Path) -> Stats:
-    job.workers.sidecar.warm()  # for a check
+    job.workers.sidecar.warm()  # A check needs transformers, which can be imported meanwhile.
     ledger = offered_rows(job, min_reward=-np.inf)
     rows, seed = ledger.rows, job.seed
     _require_unrewritten(job, rows)

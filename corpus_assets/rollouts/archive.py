@@ -62,7 +62,7 @@ def is_complete(path: Path) -> bool:
 
 def load_archive(path: Path, convert: Convert | None = None) -> Any:
     """The saved object, with a read-only array, or `convert` of it, for each tensor on whatever device."""
-    archive = _Archive(path.read_bytes())  # a map would crash the process if a resumed run rewrote the file
+    archive = _Archive(path.read_bytes())  # A memory map would crash the process if a resumed run rewrote the file.
     if "byteorder" in archive.entries and bytes(archive.read("byteorder")) != b"little":
         raise ValueError("it was saved on a big-endian machine")
     return _Unpickler(archive, convert).load()
@@ -136,7 +136,7 @@ class _Unpickler(pickle.Unpickler):
             if dtype not in _STORAGES.values():
                 raise NotAllowed(f"a tensor of {dtype}")
             data = self._archive.read(f"data/{key}")
-            if dtype == "bfloat16":  # the upper half of a float32
+            if dtype == "bfloat16":  # A bfloat16 is the upper half of a float32.
                 values = (np.frombuffer(data, "<u2", count).astype(np.uint32) << 16).view(BFLOAT16)
             else:
                 values = np.frombuffer(data, dtype, count)
@@ -151,7 +151,8 @@ def _tensor(
         raise ValueError("a tensor has no storage")
     values, size = storage.values, math.prod(shape)
     if len(shape) == 1 and strides == (1,) and 0 <= offset <= offset + size <= len(values):
-        vector = values[offset : offset + size]  # nearly every tensor, at a fifth of the cost
+        # Nearly every tensor is a plain vector, which this reads at a fifth of the cost.
+        vector = values[offset : offset + size]
         return convert(vector) if convert else vector
     last = offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
     if min((offset, *shape, *strides)) < 0 or (size and last >= len(values)):

@@ -99,7 +99,7 @@ def _tabulate(cache: Cache, dump: Path, task: _Task) -> tuple[int, int, bool]:
     step = task.files.step
     try:
         joined = join_step(dump, task.files)
-    finally:  # a file that changed meanwhile explains any other error
+    finally:  # A file that changed meanwhile explains any other error.
         for handle in task.handles:
             handle.require_unchanged()
     with well_formed(dump / step.file):

@@ -97,7 +97,8 @@ def rewards_belong_to_samples(_job: Job[RolloutTables], asset: Asset) -> str:
         raise CheckFailed(f"{_place(asset, int(astray.argmax()))} has a reward that is not its own.")
     compared = ~np.isnan(raw) & (counts > 0)
     wrong = compared.copy()
-    wrong[owners[np.isclose(raw[owners], values, rtol=1e-6, atol=1e-9)]] = False  # one side may be float32
+    # The tolerance allows for one side being float32.
+    wrong[owners[np.isclose(raw[owners], values, rtol=1e-6, atol=1e-9)]] = False
     if len(found := np.flatnonzero(wrong)):
         raise CheckFailed(
             f"{_place(asset, found[0])} has the raw reward {raw[found[0]]:g}, but the rollout file gives it "

@@ -59,7 +59,7 @@ def prompt_key(prompt: object) -> str:
         return prompt[at + len(opening) :].partition(closing)[0]
     try:
         conversation = to_conversation(Cells({"prompt": prompt}, {"messages": ["prompt"]}))
-    except BadRow:  # such as a turn that holds an image
+    except BadRow:  # A turn may hold an image, for example.
         conversation = None
     return split_key(conversation) if conversation else _any_json(prompt)
 

@@ -79,7 +79,7 @@ def finished_steps(folder: Path, taken: Collection[Step]) -> list[StepFiles]:
     """The visible steps with no half-written file. A step that is already `taken` stays, less any such file."""
     finished = []
     for files in all_steps(folder):
-        with suppress(FileNotFoundError):  # removed since it was listed
+        with suppress(FileNotFoundError):  # The file may have been removed since it was listed.
             writing = [name for name in files.names if _is_being_written(folder / name)]
             if files.step in taken and files.step.file not in writing:
                 finished.append(StepFiles(files.step, tuple(name for name in files.train if name not in writing)))

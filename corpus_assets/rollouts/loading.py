@@ -83,12 +83,12 @@ def _load(path: Path, convert: Convert | None = None) -> Any:
         return load_archive(path, convert)
     except (OSError, ImportError, MemoryError):
         raise
-    except NotAllowed as error:  # its checksum held, so waiting would not help
+    except NotAllowed as error:  # Its checksum held, so waiting would not help.
         raise DumpUnreadable(
             f"{path} names {error}, which is not on the allow-list: loading it could run code. "
             "Have the run save plain values, tensors or numeric arrays there, or move the file out of the dump."
         ) from None
-    except Exception as error:  # damaged bytes break an unpickler in any number of ways
+    except Exception as error:  # Damaged bytes break an unpickler in any number of ways.
         if age(path) < WRITING_SECONDS:
             raise DumpStillWriting(f"{path} is still being written. Try again shortly.") from error
         raise DumpUnreadable(

@@ -57,7 +57,7 @@ def _line_chart(title: str, steps: Array, values: Array) -> str:
     ]
     line = 'fill="none" stroke="#4f43dd" stroke-linecap="round" stroke-linejoin="round"'
     parts.append(f'<polyline points="{" ".join(points)}" {line} stroke-width="2"/>')
-    parts.append(f'<path d="M{points[-1]}h0" {line} stroke-width="7"/>')  # a dot on the latest step
+    parts.append(f'<path d="M{points[-1]}h0" {line} stroke-width="7"/>')  # This draws a dot on the latest step.
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{HEIGHT}" font-family="sans-serif" '
         f'font-size="12" fill="#333"><rect width="100%" height="100%" fill="#fff"/>{"".join(parts)}</svg>'

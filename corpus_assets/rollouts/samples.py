@@ -61,7 +61,7 @@ def whole_mask(sample: Sample) -> Array | None:
     if not 0 <= prompt_length <= len(mask) or (own is not None and len(own) != sample.response_length):
         return None
     mask[prompt_length:] = True if own is None else np.asarray(own) > 0
-    mask[:1] = False  # nothing predicts the first token
+    mask[:1] = False  # Nothing predicts the first token.
     return mask
 
 

@@ -77,7 +77,7 @@ def rollout_rows(job: Job[Any], asset: Asset, min_reward: float = -np.inf) -> tu
     reward = rewards_of(asset)
     dropped["no_reward"] = np.flatnonzero(fit & np.isnan(reward))
     with np.errstate(over="ignore"):
-        rounded = np.float32(min_reward)  # a train side that keeps rewards in float32 makes 0.7 into 0.69999999
+        rounded = np.float32(min_reward)  # A train side that keeps rewards in float32 makes 0.7 into 0.69999999.
     dropped["low_reward"] = np.flatnonzero(fit & (reward < min_reward) & (reward != rounded))
     for positions in dropped.values():
         table["text_hash"][positions] = scrambled(positions, xxhash.xxh32_intdigest(name.encode()))
@@ -146,7 +146,7 @@ def _sequences(handle: Handle, rows: Array) -> Iterator[tuple[Sample, Array, Arr
     path = Path(handle.path)
     try:
         samples = load_samples(path, int(path.stem.removeprefix("eval_")))
-    finally:  # a file that changed meanwhile explains any other error
+    finally:  # A file that changed meanwhile explains any other error.
         handle.require_unchanged()
     for row in rows.tolist():
         yield samples[row], ids_of(samples[row]), np.asarray(whole_mask(samples[row]))

@@ -112,7 +112,7 @@ def _train_columns(train: TrainRow) -> Row:
     }
     if train.truncated is not None:
         row["truncated"] = train.truncated
-    with np.errstate(all="ignore"):  # a diverged run gives inf and NaN, which the tables should show
+    with np.errstate(all="ignore"):  # A diverged run gives inf and NaN, which the tables should show.
         return row | {name: float(np.float32(value)) for name, value in _statistics(train).items()}
 
 

@@ -19,7 +19,7 @@ def as_values(column: Column) -> list[Any]:
         return column
     try:
         return python_values(column)
-    except UnicodeDecodeError:  # bytes that are no text
+    except UnicodeDecodeError:  # The column holds bytes that are no text.
         return list(column.to_pylist())
 
 
@@ -68,7 +68,7 @@ def _conformed(table: pa.Table, field: pa.Field) -> pa.Array | pa.ChunkedArray:
         return _as_json(as_values(column.combine_chunks()))
     try:
         return column.cast(field.type, safe=False)
-    except _MISFITS:  # objects whose keys come in another order
+    except _MISFITS:  # Arrow cannot cast objects whose keys come in another order.
         return pa.array(column.to_pylist(), field.type)
 
 

@@ -41,7 +41,7 @@ BLOCK_TOKENS = 2_000_000
 
 def build(job: Job[SftPack], folder: Path) -> Stats:
     settings, tokenizer = job.settings, tokenizer_of(job)
-    job.workers.sidecar.warm()  # for a check
+    job.workers.sidecar.warm()  # A check needs transformers, which can be imported meanwhile.
     ledger = offered_rows(job, settings.min_reward)
     rows = ledger.rows
     ledger.drop_undesirable()

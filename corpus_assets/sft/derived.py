@@ -55,7 +55,7 @@ def learn_endings(template: ChatTemplate) -> Endings:
     # Where the last reply has a terminator of its own, earlier ones end as a user's turn does.
     earlier = _common(between, after_last).strip() or _common(between, after(0, user)).strip()
     closing, header = (ATOM.findall(text.strip()) for text in (after_last, after(0, user, reply)))
-    if closing and closing[-1:] == header[-1:]:  # it ends in a generation prompt, asked for or not
+    if closing and closing[-1:] == header[-1:]:  # It ends in a generation prompt, asked for or not.
         earlier = "".join(ATOM.findall(earlier)[:1])
         return Endings(after_last, earlier, earlier, by_next_header=False)
     by_next_header = not earlier and bool(_NEXT_TAG.match(between))
@@ -125,7 +125,7 @@ class Deriver:
         if start is None:
             start = self._after_header(before, turn, limit)
             if bare_end is not None and not self._text[bare_end:start].strip():
-                start = bare_end  # a space before the reply is the model's to write
+                start = bare_end  # A space before the reply is the model's to write.
         # A generation prompt may hold the reply's own first word, such as <think>.
         opening = turn.message["content"].partition(MARKS[own[0]])
         if opening[1] and self._text.endswith(opening[0].lstrip(), 0, limit):
@@ -167,7 +167,7 @@ class Deriver:
         except BadRow as error:
             raise CannotMask(f"it refuses a conversation that ends with one of its replies ({error})") from error
         if messages[-2]["role"] == "tool" and (result := MARKS.pattern.search(messages[-2]["content"])):
-            excerpt = excerpt.split(result[0], 1)[-1]  # its header has this call's name if the calls share an id
+            excerpt = excerpt.split(result[0], 1)[-1]  # Its header has this call's name if the calls share an id.
         _, found, closing = excerpt.partition(MARKS[own[-1]])
         body = closing.removesuffix(endings.after_last)
         at = self._marked.first[own[-1]] + MARKS.WIDTH
@@ -175,7 +175,8 @@ class Deriver:
             raise CannotMask("it ends a reply differently once more turns follow")
         end = at + len(body.rstrip())
         after_space = _SPACE.match(text, end).end()  # type: ignore[union-attr]
-        if body == closing and endings.after_last.strip():  # a terminator of another sort, as after a tool call
+        # The reply ends in another terminator, as it does after a tool call.
+        if body == closing and endings.after_last.strip():
             return end, bool(unmarked(body).strip())
         is_last = len(text) - at == len(closing) and text.endswith(closing)
         if (terminator := endings.last if is_last else endings.earlier) and text.startswith(terminator, after_space):

@@ -42,7 +42,7 @@ def offered_rows(job: Job[Any], min_reward: float | None) -> DropLedger:
         if asset.manifest.kind != "rollout_tables":
             parts.append(open_rows(job.workers, asset.folder))
             continue
-        assert min_reward is not None  # the recipe is refused without it
+        assert min_reward is not None  # A recipe with rollouts and no `min_reward` is refused.
         require_run_tokenizer(job, asset, tokenizer_of(job))
         samples, dropped = rollout_rows(job, asset, min_reward)
         drops += [(sum(map(len, parts)) + positions, reason) for reason, positions in dropped.items()]

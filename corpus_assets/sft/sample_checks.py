@@ -60,7 +60,7 @@ def transformers_ids(job: Job[Any], chat: ChatEncoder, rows: list[tuple[Conversa
     ]
     found = job.workers.sidecar.run(partial(apply_chat_template, chat.info.folder), calls)
     for number, (_, guarded, _) in enumerate(rows):
-        if guarded:  # transformers would take the spellings in users' text for special tokens
+        if guarded:  # transformers would take the spellings in users' text for special tokens.
             texts = [chat.aliased(str(found[number]))]
             found[number] = chat.unaliased(texts, reference_ids(chat.alias_tokenizer, texts))[0].ids.tolist()
     return found
@@ -70,7 +70,7 @@ def transformers_ids(job: Job[Any], chat: ChatEncoder, rows: list[tuple[Conversa
 def samples_match_transformers(job: Job[SftPack], asset: Asset) -> str:
     """Sampled conversations, reread from their files, are byte-equal to transformers' `apply_chat_template`."""
     chat = tools_of(tokenizer_of(job), fast=False).chat
-    job.workers.sidecar.warm()  # its import takes as long as the workers take to reread the sample
+    job.workers.sidecar.warm()  # Importing transformers takes as long as the workers take to reread the sample.
     samples = _samples(job, asset, chat)
     found = transformers_ids(job, chat, [(each.conversation, each.guarded, False) for each in samples])
     for sample, expected in zip(samples, found, strict=True):

@@ -140,7 +140,7 @@ def records_end_in_eos(job: Job[TokenShards], asset: Asset) -> str:
 def _eos_problem(manifest: dict[str, Any], surveyed: Shared[list[Survey]], index: Frame) -> str | None:
     starts, ends = index["start"], index["start"] + index["length"] - 1
     found = eos_between(surveyed.value, starts[0], ends[-1] + 1)
-    if manifest.get("bos_token_id") == manifest["eos_token_id"]:  # as in OPT
+    if manifest.get("bos_token_id") == manifest["eos_token_id"]:  # OPT uses one token for both.
         found = np.setdiff1d(found, starts, assume_unique=True)
     if np.array_equal(found, ends):
         return None

@@ -22,7 +22,7 @@ def expected_record(tokenizer: TokenizerInfo, text: str, file: SourceFile, bos_i
 
 def _ids(tokenizer: TokenizerInfo, text: str, *, match_special: bool) -> list[int]:
     backend = encoder_of(tokenizer, match_special=match_special, fast=False).reference
-    if len(text) >= BATCH_CHARS:  # whole, it could take more memory than there is
+    if len(text) >= BATCH_CHARS:  # Encoding it in one call could take more memory than there is.
         return reference_ids(backend, [text]).ids.tolist()
     return backend.encode(text, add_special_tokens=False).ids
 
@@ -35,5 +35,5 @@ def _conversation_ids(tokenizer: TokenizerInfo, text: str, allow_special_tokens:
     rendered = chat.template.render(conversation)
     if not guarded:
         return _ids(tokenizer, rendered, match_special=True)
-    aliased = [chat.aliased(rendered)]  # it spells a special token, which must stay text
+    aliased = [chat.aliased(rendered)]  # The conversation spells a special token, which must stay text.
     return chat.unaliased(aliased, reference_ids(chat.alias_tokenizer, aliased))[0].ids.tolist()

@@ -82,7 +82,7 @@ def conversation_batch(
             UNDESIRABLE * ("label" in conversation) | FLAGGED_REPLY * cells.findings.flagged if conversation else 0
         )
         batch.rivals = batch.rivals or list(cells.rivals)
-        if conversation and (cells.left or cells.findings.unread):  # a row that is dropped is listed as a whole
+        if conversation and (cells.left or cells.findings.unread):  # A row that is dropped is listed as a whole.
             left = (name for name, value in cells.left.items() if name not in beside and has_value(value))
             for name in cells.findings.unread.union(left):
                 batch.unread.setdefault(name, []).append(position)

@@ -79,7 +79,8 @@ def unread_in(summaries: Iterable[Summary]) -> dict[str, int]:
 def _data_files(job: Job[Source], listing: Listing) -> list[ListedFile]:
     if listing.skipped:
         job.observer.note(f"Not read, as their names are not those of data files: {format_list(listing.skipped, 5)}.")
-    files = [file for file in listing.files if file.name in job.external_inputs]  # newer ones wait for the next build
+    # Files that have appeared since the build began wait for the next one.
+    files = [file for file in listing.files if file.name in job.external_inputs]
     documents = [file.name for file in files if not job.settings.format and format_of(file.name)[0] == "text"]
     if job.settings.separator and not documents and job.settings.format != "text":
         raise CorpusError(f"`separator` cuts text files, and {job.name} has none. Remove it, or set `format: text`.")
@@ -121,7 +122,8 @@ def _bad_rows_message(job: Job[Source], scanned: list[ScannedFile], count: int, 
         for piece, summary in file:
             for row, line, reason in summary.problems:
                 place = f"row {rows_before + row}" if line is None else f"line {lines_before + line + 1}"
-                place += f" (row {rows_before + row})" * (piece.content.format == "json")  # an array may be one line
+                if piece.content.format == "json":  # A whole array may be on one line.
+                    place += f" (row {rows_before + row})"
                 problems.append(f"{piece.handle.name} {place}: {reason}.")
             rows_before += summary.rows
             lines_before += summary.lines

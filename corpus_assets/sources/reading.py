@@ -137,7 +137,7 @@ def _gathered(pieces: Sequence[FileRange], wanted: Wanted) -> Iterator[list[tupl
     waiting: list[tuple[int, Block]] = []
     for number, piece in enumerate(pieces):
         for block in blocks_of(piece, wanted):
-            small = len(pieces) > 1 and not piece.content.compression  # what is compressed may be of any size
+            small = len(pieces) > 1 and not piece.content.compression  # A compressed file may hold text of any size.
             if small and all(isinstance(column, list) for column in block.columns.values()):
                 waiting.append((number, block))
             else:

@@ -123,7 +123,7 @@ def _classify(batch: Batch, columns: Columns) -> Array:
         keys = first_filled(block, batch.roles.get("split_by", []), any_scalar=True)[0]
         for position in np.flatnonzero(blank(keys) & ~empty).tolist():
             block.problems.setdefault(position, f"the `split_by` column `{columns.split_by}` has no value")
-    seed = int(columns.conversation)  # a document that spells a conversation's JSON is not that conversation
+    seed = int(columns.conversation)  # A document that spells a conversation's JSON is not that conversation.
     hashes = np.frombuffer(b"".join([xxhash.xxh3_128_digest(text, seed) for text in slices(offsets, data)]), ">u8")
     rows["text_hash"], rows["text_hash_low"], rows["bytes"] = hashes[::2], hashes[1::2], sizes
     rows["key_hash"], rows["bucket"] = hash_keys(keys)

@@ -101,7 +101,7 @@ def _columns(format_name: str, source: Input, settings: Source) -> tuple[Columns
             )
     if missing:
         raise missing
-    return Columns(text="text"), layout  # every row is bad or empty, and the scan will list each
+    return Columns(text="text"), layout  # Every row is bad or empty, and the scan will list each.
 
 
 def _require_plain_documents(handle: Handle, settings: Source) -> None:

@@ -74,7 +74,8 @@ def _cached_plans(job: Job[Any], area: str, waiting: dict[_Label, Member]) -> It
         if entry := recorded.get(key):
             plan = msgspec.convert(entry.meta, _Plan)
             wanted = [(plan.purpose, piece_key) in waiting for piece_key, _ in plan.members]
-            if all(wanted) or (any(wanted) and cache.get(key)):  # one with a gap could not be made again
+            # A unit that has lost a file could not be made again, so its entry must be sound.
+            if all(wanted) or (any(wanted) and cache.get(key)):
                 yield plan
     singles = [_plan(area, [member]) for member in waiting.values()]
     yield from (plan for plan in singles if cache_key(plan) in done)

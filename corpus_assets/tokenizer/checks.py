@@ -66,7 +66,8 @@ def ids_match_transformers(_job: Job[Tokenizer], asset: Asset) -> str:
     if not expected:
         return "Nothing to compare: transformers loaded no original for this tokenizer."
     backend = load_reference((asset.folder / TOKENIZER_JSON).read_bytes(), False)
-    backend.encode_special_tokens = False  # as in a rendered conversation; a second copy would take a second to load
+    # Special tokens are matched, as in a rendered conversation. Loading another copy for that would take a second.
+    backend.encode_special_tokens = False
     try:
         wrong = [text for text, ids in expected.items() if backend.encode(text, add_special_tokens=False).ids != ids]
     finally:
@@ -112,7 +113,8 @@ def sample_is_current(job: Job[Tokenizer], asset: Asset) -> str:
         if (now := job.store.published(name))
         and not {now.manifest.files[ROWS].sha256, now.manifest.sha256} & set(audit["sample_inputs"].values())
     ]
-    changed += ["the seed"] * (audit["sample_seed"] != job.recipe.seed)
+    if audit["sample_seed"] != job.recipe.seed:
+        changed.append("the seed")
     if changed:
         raise CheckFailed(
             f"The sample is outdated: {format_list(changed)} changed since training. The tokenizer is kept, as "

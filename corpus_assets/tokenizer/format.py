@@ -54,7 +54,7 @@ def write_tokenizer(
     # A model's own class would rebuild the pipeline from its code; this one takes tokenizer.json as it is.
     config: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     config |= {"model_input_names": ["input_ids", "attention_mask"]}
-    if extra_tokens:  # transformers 4 and 5 both read this key
+    if extra_tokens:  # transformers 4 and 5 both read this key.
         config["additional_special_tokens"] = extra_tokens
     write_json(folder / CONFIG, config | named_tokens | ({"model_max_length": context} if context else {}))
 

@@ -114,7 +114,7 @@ def _versions(recipe: Recipe, store: Store) -> tuple[list[Item], list[Item]]:
     names = sorted(folder.name for folder in store.versions.root.glob("*/"))
     current = {name: asset.manifest.sha256 for name in recipe.assets if (asset := store.published(name))}
     going: set[Path] = set()
-    for _ in range(2):  # the second round finds the tokenizers that only those of the first needed
+    for _ in range(2):  # The second round finds the tokenizers that only those of the first needed.
         going |= {asset.folder for name in names for asset in store.versions.surplus(name, current.get(name), going)}
     surplus, others = [], []
     for asset in (asset for name in names for asset in store.versions.of(name)):
@@ -129,7 +129,7 @@ def _versions(recipe: Recipe, store: Store) -> tuple[list[Item], list[Item]]:
 
 
 def _retired_assets(recipe: Recipe, store: Store) -> Iterator[Item]:
-    current = {name.lower() for name in recipe.assets}  # some file systems ignore case
+    current = {name.lower() for name in recipe.assets}  # Some file systems ignore case.
     for folder in sorted(store.output.glob("[!.]*/")):
         if folder.name.lower() not in current and not folder.is_symlink() and (asset := store.published(folder.name)):
             yield _asset_item(asset.name, f"{asset.manifest.kind}, no longer in the recipe", folder)

@@ -84,7 +84,8 @@ class Lock:
             self._path(sha256).unlink(missing_ok=True)
 
     def _path(self, sha256: str) -> Path:
-        return self.folder / f"{cache_key(sha256)[:12]}.json"  # the hash may come from an edited file, so is no path
+        # The hash may come from an edited file, so it must not be used as a path.
+        return self.folder / f"{cache_key(sha256)[:12]}.json"
 
     def _read(self) -> list[_Locked]:
         path = self.folder / INDEX

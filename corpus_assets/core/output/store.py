@@ -117,7 +117,7 @@ class Store:
             for path in copy.rglob("*"):
                 sync(path)
             os.utime(copy)
-            if target.exists():  # it may be damaged
+            if target.exists():  # The copy that is there may be damaged, so it is written again.
                 shutil.copytree(copy, target, dirs_exist_ok=True)
             else:
                 copy.rename(target)

@@ -44,7 +44,8 @@ class Cluster:
                 f"`workers: {address}` needs Dask. Install corpus-assets with its `dask` extra."
             ) from error
         self._address = address
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # what matters becomes an error of ours
+        # Whatever matters in Dask's log becomes an error of ours.
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
             with warnings.catch_warnings(action="ignore"):
                 self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -74,7 +75,7 @@ class Cluster:
 
     @property
     def slots(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))  # workers come and go
+        return max(1, sum(self._client.nthreads().values()))  # It is asked each time, as workers come and go.
 
     def submit(self, task: Callable[[], Result]) -> Future[Result]:
         return self._executor.submit(_run_on_worker, self._expected, task)
@@ -94,7 +95,7 @@ class Cluster:
         return None
 
     def close(self) -> None:
-        self._client.close()  # the scheduler then drops this client's tasks
+        self._client.close()  # The scheduler then drops this client's tasks.
         for marker in self._expected.markers:
             with suppress(OSError):
                 marker.rmdir()
@@ -120,7 +121,7 @@ def _require_fit(expected: Expectation, dask_worker: Any) -> None:
 def _run_on_worker(expected: Expectation, task: Callable[[], Result]) -> Result:
     from distributed import get_worker
 
-    _require_fit(expected, get_worker())  # it may have joined since the start
+    _require_fit(expected, get_worker())  # The worker may have joined since the start.
     try:
         return task()
     except (InputChanged, FileNotFoundError, PermissionError) as error:

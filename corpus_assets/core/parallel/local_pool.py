@@ -70,8 +70,8 @@ def _import(module: str) -> None:
 
 def _prepare_worker(parent: int, hidden: tuple[str, ...]) -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and stops us
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # a core each
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and stops us.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Each worker has one core.
     tune_process()
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
 

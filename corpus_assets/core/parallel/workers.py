@@ -128,7 +128,7 @@ class Workers:
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield running.pop(future), future.result()
         except BaseException as error:
-            self.close()  # no task may go on after its stage has failed
+            self.close()  # No task may go on after its stage has failed.
             if explanation := pool.explain(error):
                 raise explanation from error
             raise

@@ -74,7 +74,7 @@ def _rules(job: Job[Filter], rows: RowSet) -> tuple[Scorer, Rules]:
         from corpus_assets.curation.filter.expressions import Condition
         from corpus_assets.curation.filter.where import where_for
 
-        condition = Condition(settings.where)  # now, so that a mistake in it shows before the scoring
+        condition = Condition(settings.where)  # It is parsed now, so that a mistake shows before the scoring.
     scorer, domains = Scorer(job, rows), settings.blocked_domains
     return scorer, Rules(
         settings,

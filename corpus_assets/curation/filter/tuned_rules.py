@@ -49,7 +49,7 @@ PHRASE_STARTS = np.zeros(1 << 16, np.uint8)
 np.bitwise_or.at(
     PHRASE_STARTS, (PHRASES[:, :4] & 15) @ [4096, 256, 16, 1], 1 << np.arange(len(PHRASES), dtype=np.uint8)
 )
-_classes = np.zeros(0x110000, np.uint8)  # filled as characters are met: all of Unicode would take half a second
+_classes = np.zeros(0x110000, np.uint8)  # Filled as characters are met: all of Unicode would take half a second.
 
 
 def quality_signals(texts: pa.LargeStringArray) -> dict[str, pa.Array]:

@@ -36,7 +36,7 @@ def class_of(character: str, symbols: bool) -> int:
 def classes_of(code_points: Array, symbols: bool) -> Array:
     known = _table(symbols)
     classes = known.take(code_points)
-    if classes.max(initial=0) == _UNKNOWN:  # filled as needed: all of Unicode would take a second
+    if classes.max(initial=0) == _UNKNOWN:  # The table is filled as needed, as all of Unicode would take a second.
         new = np.unique(code_points[classes == _UNKNOWN])
         known[new] = [class_of(chr(point), symbols) for point in new.tolist()]
         classes = known.take(code_points)

@@ -64,13 +64,13 @@ def _words(text_starts: Array, data: Array, *, symbols: bool) -> Words:
     begin, size = 0, SLAB_BYTES
     while begin < len(data):
         end = min(begin + size, len(data))
-        while end < len(data) and data[end] & 0xC0 == 0x80:  # inside a character
+        while end < len(data) and data[end] & 0xC0 == 0x80:  # A slab must not end inside a character.
             end += 1
         low, high = np.searchsorted(text_starts, [begin, end], side="right")
         breaks = text_starts[low:high] - begin
         slab = np.concatenate([data[begin:end], np.zeros(8, np.uint8)])
         starts, stops, weights = _find_words(slab, breaks, symbols)
-        if end < len(data) and len(stops) and stops[-1] == end - begin:  # the last word may go on
+        if end < len(data) and len(stops) and stops[-1] == end - begin:  # The last word may go on in the next slab.
             if starts[-1] == 0:
                 size *= 2
                 continue
@@ -86,7 +86,7 @@ def _words(text_starts: Array, data: Array, *, symbols: bool) -> Words:
 
 def _find_words(slab: Array, breaks: Array, symbols: bool) -> tuple[Array, Array, Array]:
     """Where each word starts and stops, and its weight. The slab ends in zeros, and no word crosses a break."""
-    inside = slab - 97 < 26  # uint8 wraps, so one comparison tests a range
+    inside = slab - 97 < 26  # uint8 wraps, so one comparison tests a range.
     inside |= slab - 48 < 10
     special = slab >= 0xC0  # the first byte of a character outside ASCII
     if symbols:
@@ -115,7 +115,7 @@ def _hash_words(slab: Array, starts: Array, stops: Array) -> Array:
     eight = np.ndarray(len(slab) - 7, "<u8", slab, strides=1)  # the eight bytes from every place
     lengths = stops - starts
     hashes = eight[starts]
-    hashes <<= (np.maximum(8 - lengths, 0) << 3).view(np.uint64)  # shifts out what follows the word
+    hashes <<= (np.maximum(8 - lengths, 0) << 3).view(np.uint64)  # This shifts out the bytes that follow the word.
     longer = np.flatnonzero(lengths > 8)
     for done in range(8, LONG_WORD, 8):
         if not len(longer):

@@ -134,6 +134,6 @@ def _refuse_name(layout: Layout, file: str, role: str, wanted: str) -> str:
 
 
 def _seen(layout: Layout) -> str:
-    header = " (its first row is taken as the header)" * (layout.dialect is not None)
+    header = " (its first row is taken as the header)" if layout.dialect is not None else ""
     outer_first = sorted(layout.names, key=lambda name: name.count("."))
     return f"Its columns are{header}: {format_list([repr(name[:60]) for name in outer_first], 30)}."

@@ -65,7 +65,7 @@ def blank(texts: pa.LargeStringArray) -> Array:
 def _as_strings(column: pa.Array) -> pa.LargeStringArray | None:
     if not is_text_or_bytes(column.type):
         return None
-    try:  # through binary, as Parquet does not promise that its strings are UTF-8
+    try:  # The cast goes through binary, as Parquet does not promise that its strings are UTF-8.
         texts = column.cast(pa.large_binary()).view(pa.large_string())
         strings_from(*string_buffers(texts)).validate(full=True)
     except pa.ArrowInvalid:

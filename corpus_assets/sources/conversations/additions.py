@@ -41,7 +41,7 @@ def _passages(cells: Cells, name: str, value: object) -> list[str]:
 def add_history(cells: Cells, messages: list[Message]) -> None:
     for name, value in cells.of("history"):
         listed = isinstance(value, list) or (isinstance(value, str) and value.lstrip().startswith("["))
-        if listed or "history" in cells.named:  # a patient's history is no list
+        if listed or "history" in cells.named:  # A column such as a patient's history is no list of turns.
             after_system = 1 if messages and messages[0]["role"] == "system" else 0
             messages[after_system:after_system] = _earlier_turns(cells, name, decoded(cells.left.pop(name), name))
             return
@@ -75,7 +75,7 @@ def add_reasoning(cells: Cells, reply: Message) -> None:
         return
     name, value = cells.of("think")[0]
     if "think" not in cells.named and (isinstance(value, dict | list) or str(value).lower() in BOOLEANS):
-        return  # `thinking: true` is a switch, not the reasoning
+        return  # `thinking: true` is a switch, not the reasoning.
     reasoning = plain_text(value, name, cells.findings)
     if "reasoning_content" in reply or END_THINK in reply["content"]:
         if reasoning.strip() in (reply.get("reasoning_content") or reply["content"]):

@@ -31,7 +31,7 @@ class Choices:
 
     def spelled_out(self, answer: object, name: str, *, typed: bool) -> object:
         """The line of the choice that the answer names; an answer in other words as it is."""
-        if answer in (-1, "-1") and "-1" not in self.texts:  # how `datasets` marks a secret answer
+        if answer in (-1, "-1") and "-1" not in self.texts:  # `datasets` marks a secret answer with -1.
             return None
         position = self._position_of(answer, name, typed=typed)
         if position is None and str(answer).isdecimal():

@@ -176,7 +176,7 @@ class _Draft:
         barred = part.loss_flag(of_reply=self.is_reply and kind != "result")
         if kind == "result":
             self._results.append(_result(part))
-        elif kind == "call" and "value" not in part.left:  # the part is the call itself
+        elif kind == "call" and "value" not in part.left:  # The part is the call itself.
             self.add_calls(part.left, part.path, barred=barred)
             return
         elif kind == "call":

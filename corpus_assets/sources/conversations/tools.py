@@ -26,7 +26,7 @@ def read_definitions(value: object, name: str) -> list[dict[str, Any]]:
 def _definition(tool: dict[str, Any]) -> dict[str, Any]:
     """Templates print the keys in the order given. The outer ones get OpenAI's order; a schema keeps its author's."""
     if tool.get("type", "function") != "function":
-        return tool  # one that a server provides, such as a code interpreter
+        return tool  # A server provides this tool, as it does a code interpreter.
     if isinstance(tool.get("function"), dict):
         function, beside = tool["function"], {key: tool[key] for key in tool if key not in ("type", "function")}
     elif "name" in tool:

@@ -72,7 +72,8 @@ def identities(job: Job[Any], files: list[ListedFile]) -> dict[str, str]:
     """Name to a value that changes with the content: a local file's sha256, or a hash of an object's version."""
     local = [file.name for file in files if not file.version]
     for file in files:
-        if file.version and file.version.pinned:  # for the assets that read it later, and list nothing themselves
+        # Assets that read the file later list nothing themselves, and need to know the commit.
+        if file.version and file.version.pinned:
             job.digests.remember(f"{file.name} {file.version.tag} is at", file.version.pinned)
     try:
         hashes = dict(zip(local, job.digests.of_all([_path(job.recipe, name) for name in local]), strict=True))
@@ -135,7 +136,8 @@ def _hash_objects(job: Job[Any], handles: list[Handle]) -> list[str]:
     if unknown := [handle for handle, key in keys.items() if not job.digests.recall(key)]:
         costs = [handle.bytes + REQUEST_COST for handle in unknown]
         for number, sha256 in job.workers.each(_download_hash, unknown, label="hashing", costs=costs):
-            job.digests.remember(keys[unknown[number]], sha256)  # at once, so that a later failure does not lose it
+            # It is remembered at once, so that a later failure does not lose it.
+            job.digests.remember(keys[unknown[number]], sha256)
     hashes = [job.digests.recall(keys[handle]) or "" for handle in handles]
     for handle, sha256 in zip(handles, hashes, strict=True):
         job.digests.remember(f"{handle.name} with {sha256}", f"{handle.bytes}:{handle.stamp}")

@@ -145,7 +145,7 @@ def _remote(pattern: str) -> Iterator[ListedFile]:
 
 def _local(recipe: Recipe, pattern: str) -> Iterator[ListedFile]:
     spelled = Path(pattern)
-    if recipe.resolve(pattern).exists():  # brackets in a real name are no glob
+    if recipe.resolve(pattern).exists():  # Brackets in a real name are no glob.
         root, rests = (spelled, [""]) if recipe.resolve(pattern).is_dir() else (spelled.parent, [spelled.name])
     else:
         root = Path(*takewhile(lambda part: not glob.has_magic(part), spelled.parts))
@@ -189,7 +189,8 @@ class _Walk:
         if real.startswith(self._ours) or leads_back_up or _is_in_lock(real):
             return
         if not os.path.isdir(path):
-            if os.path.isfile(path) or not os.path.exists(path):  # not a pipe; a broken link is reported later
+            # Pipes are left out. A broken link stays, and is reported later.
+            if os.path.isfile(path) or not os.path.exists(path):
                 yield name
             return
         prefix = name and f"{name}/"

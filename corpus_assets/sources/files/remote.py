@@ -65,7 +65,7 @@ def list_objects(pattern: str) -> tuple[str, dict[str, Version]]:
         found = {}
     objects = {}
     for name, entry in found.items():
-        if entry["type"] == "file" and not name.endswith("/"):  # consoles make empty objects to stand for folders
+        if entry["type"] == "file" and not name.endswith("/"):  # Consoles make empty objects to stand for folders.
             url = f"{scheme}://{spelled}{name.removeprefix(listed)}"
             objects[url] = replace(_version(url, entry), pinned=f"{scheme}://{name}" if listed != spelled else None)
     return f"{scheme}://{root.rpartition('/')[0] if f'{scheme}://{root}' in objects else root}", objects
@@ -102,7 +102,7 @@ def _matches(system: Any, service: _Service, folder: str, rest: str) -> dict[str
     if not rest or "**" in part:
         system.invalidate_cache()
         found = dict(system.find(folder, detail=True, **service.strict))
-        if folder in found and not found[folder]:  # `find` gives no details of a single object
+        if folder in found and not found[folder]:  # `find` gives no details of a single object.
             found[folder] = system.info(folder, **service.fresh)
         wanted = re.compile(glob_translate(rest or "**"))
         return {name: entry for name, entry in found.items() if not rest or wanted.match(name[len(folder) + 1 :])}
@@ -219,7 +219,7 @@ def _request(url: str, call: Callable[[Any], T]) -> T:
             raise
         except ImportError:
             raise CorpusError(f"To read {url}, install corpus-assets with its `{service.extra}` extra.") from None
-        except Exception as error:  # the three libraries share no error types
+        except Exception as error:  # The three libraries share no error types.
             if (pause := _rate_limit_wait(error)) and pause <= patience:
                 patience -= pause
             elif isinstance(error, PermissionError) or (pause := next(pauses, None)) is None:

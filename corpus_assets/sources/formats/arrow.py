@@ -32,7 +32,7 @@ def ranges(source: Input) -> list[Range]:
             return base.even_ranges(batches, max(1, min(count, batches)))
         sizes, position = [], 0
         for message in pa.ipc.MessageReader.open_stream(stream):
-            if message.type == "dictionary":  # later batches cannot be read without it
+            if message.type == "dictionary":  # Later batches cannot be read without their dictionary.
                 return [(0, END)]
             if message.type == "record batch":
                 sizes.append(stream.tell() - position)

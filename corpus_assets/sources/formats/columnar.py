@@ -56,7 +56,7 @@ def have_values(column: pa.Array | list[Any]) -> Array:
     absent = pc.is_null(column, nan_is_null=True)
     if is_text_or_bytes(kind):
         data = column.cast(pa.large_binary())
-        data.validate(full=True)  # an Arrow file's offsets are used as it gives them
+        data.validate(full=True)  # Nothing else checks the offsets that an Arrow file gives.
         absent = pc.or_(absent, pc.is_in(data, strings(EMPTY_TEXTS).cast(pa.large_binary())))
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind):
         return ~to_numpy(absent) & (np.diff(to_numpy(column.offsets)) > 0)
@@ -75,7 +75,7 @@ def python_values(column: pa.Array) -> list[Any]:
     kind = column.type
     if pa.types.is_dictionary(kind):
         return python_values(column.dictionary_decode())
-    if isinstance(kind, pa.JsonType):  # how `datasets` stores objects whose keys or types vary
+    if isinstance(kind, pa.JsonType):  # `datasets` uses this type for objects whose keys or types vary.
         return [None if text is None else msgspec.json.decode(text) for text in column.storage.to_pylist()]
     if pa.types.is_struct(kind) and kind.num_fields:
         keys, children = [field.name for field in kind], column.flatten()

@@ -43,7 +43,7 @@ class _Grammar:
         mark = re.escape(delimiter.encode())
         opened = rb'"[^"]*+(?>""[^"]*+)*+'
         plain = rb"[^%b\r\n]*+" % mark
-        mark += b" ?+" * spaced
+        mark += b" ?+" if spaced else b""
         field = rb'(?>%b"|(?!")%b)' % (opened, plain) if quoted else plain
         row = rb"%b(?>%b%b)*+(?>\r\n?|\n)" % (field, mark, field)
         self.row = re.compile(row)
@@ -71,7 +71,7 @@ def layouts(source: Input) -> Iterator[Layout]:
     wanted = source.dialect or Dialect()
     with source.open_utf8() as stream:
         head = stream.read(base.BLOCK_BYTES)
-    head += b"\n" * (len(head) < base.BLOCK_BYTES)
+    head += b"\n" if len(head) < base.BLOCK_BYTES else b""
     skipped = len(codecs.BOM_UTF8) * head.startswith(codecs.BOM_UTF8)
     delimiters = [wanted.delimiter] if wanted.delimiter else DELIMITERS
     if excel_hint := re.compile(rb"sep=([ -~\t])\r?\n").match(head, skipped):
@@ -142,9 +142,10 @@ def _chunks(source: Input, start: int, stop: int) -> Iterator[tuple[bytes, bool]
         if not start:
             yield stream.read(dialect.header_bytes), True
         while True:
-            wanted = max(base.BLOCK_BYTES, len(data))  # doubling, so that a long row is searched only a few times
+            # The size doubles, so that a long row is searched only a few times.
+            wanted = max(base.BLOCK_BYTES, len(data))
             more = stream.read(wanted if stop == END else min(wanted, stop - position - len(data)))
-            data += more or b"\n" * (data[-1:] not in b"\r\n")
+            data += more or (b"" if data[-1:] in b"\r\n" else b"\n")
             end, well_formed = _end_of_rows(grammar, data, final=not more)
             if end:
                 yield data[:end], well_formed
@@ -155,7 +156,8 @@ def _chunks(source: Input, start: int, stop: int) -> Iterator[tuple[bytes, bool]
 
 
 def _end_of_rows(grammar: _Grammar, data: bytes, *, final: bool) -> tuple[int, bool]:
-    limit = len(data) - (data.endswith(b"\r") and not final)  # its line feed may follow
+    # The line feed after a carriage return may be in the next block.
+    limit = len(data) - (data.endswith(b"\r") and not final)
     end, well_formed = 0, True
     while rows := grammar.rows.match(data, end, limit):
         end = rows.end()

@@ -56,7 +56,8 @@ def _chunks(source: Input, start: int, stop: int, *, size: int) -> Iterator[byte
 
 
 def _parse_lines(data: bytes) -> tuple[list[Row], Block]:
-    lines = io.BytesIO(data).readlines()  # several times faster than `split`, which looks at one byte at a time
+    # This is several times faster than `split`, which looks at one byte at a time.
+    lines = io.BytesIO(data).readlines()
     with suppress(ValueError, RecursionError):  # Nearly every block has no blank or bad line to account for.
         rows: list[Row] = list(map(msgspec.json.Decoder(dict).decode, lines))
         if not too_deep(rows):

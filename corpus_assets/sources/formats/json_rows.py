@@ -31,7 +31,8 @@ def parse_rows(texts: Iterable[bytes]) -> tuple[list[Row], Block]:
         try:
             row = decode(text)
         except (ValueError, RecursionError):
-            text = text.removeprefix(codecs.BOM_UTF8)  # joined files have one in the middle too
+            # Files that were concatenated have a byte order mark in the middle too.
+            text = text.removeprefix(codecs.BOM_UTF8)
             if not text.strip():
                 continue
             row = _parse_leniently(text, block, len(rows))
@@ -71,7 +72,7 @@ def fill_columns(block: Block, rows: list[Row], wanted: Wanted, prefix: str = ""
     for key in keys:
         if wanted.returns(name := prefix + key):
             values = [row.get(key) for row in rows]
-            if name in block.columns:  # a key that has that very name comes before a field
+            if name in block.columns:  # A key that has that very name comes before a field.
                 values = [new if old is None else old for old, new in zip(block.columns[name], values, strict=True)]
             block.columns[name] = values
     opened = {key for key in keys if wanted.looks_inside(prefix + key)}
@@ -123,8 +124,9 @@ def _parse_leniently(text: bytes, block: Block, position: int) -> Row:
     except RecursionError:
         block.problems[position] = TOO_DEEP
     except json.JSONDecodeError as error:
-        hint = "; for UTF-16, set `encoding`" * (b"\0" in text[:4])
-        hint += "; its lines end in a bare carriage return, so convert those to line feeds" * (b"}\r{" in text)
+        hint = "; for UTF-16, set `encoding`" if b"\0" in text[:4] else ""
+        if b"}\r{" in text:
+            hint += "; its lines end in a bare carriage return, so convert those to line feeds"
         block.problems[position] = f"broken JSON ({error.msg}: character {error.pos + 1} of the row{hint})"
     except ValueError as error:
         block.problems[position] = f"broken JSON ({error})"

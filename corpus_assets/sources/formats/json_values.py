@@ -37,7 +37,8 @@ def holds_lines(source: Input) -> bool:
     with source.open_utf8() as stream:
         head = stream.read(base.SURVEY_BYTES).removeprefix(codecs.BOM_UTF8).lstrip()
     line, ended, rest = head.partition(b"\n")
-    if line.startswith(b"{") and ended and line.rstrip(_SPACE).endswith((b",", b"[", b"{")):  # where no row could end
+    # No row can end in one of these.
+    if line.startswith(b"{") and ended and line.rstrip(_SPACE).endswith((b",", b"[", b"{")):
         return rest.lstrip(b"\r\n").startswith(b"{")
     return not _ARRAY_OF_OBJECTS.match(head)
 
@@ -74,7 +75,7 @@ def _chunks(source: Input, start: int, stop: int, *, size: int) -> Iterator[_Chu
     with source.open_utf8(start) as stream:
         position, data, closed = start, b"", False
         while True:
-            wanted = max(size, len(data))  # doubling, so that a long row is searched only a few times
+            wanted = max(size, len(data))  # The size doubles, so that a long row is searched only a few times.
             more = stream.read(wanted if stop == END else min(wanted, stop - position - len(data)))
             data += more
             if not position and data.startswith(codecs.BOM_UTF8):
@@ -107,11 +108,11 @@ def _in_array(data: bytes) -> bool:
 def _whole_rows(data: bytes) -> tuple[_Chunk, bool]:
     """The rows that end within `data`, and whether their array closes there."""
     positions, marks = _marks(data)
-    steps = ((marks | 32) == ord("{")).astype(np.int64) - ((marks | 32) == ord("}"))  # `| 32` makes [ ] into { }
+    steps = ((marks | 32) == ord("{")).astype(np.int64) - ((marks | 32) == ord("}"))  # `| 32` makes [ ] into { }.
     if not _in_array(data):
         stops = positions[(np.cumsum(steps) == 0) & (steps < 0)] + 1
         return _Chunk(data[: stops.max(initial=0)], np.concatenate([[0], stops])[:-1], stops), False
-    steps[0] = 1  # a leading comma stands for the array's own bracket
+    steps[0] = 1  # A leading comma stands for the array's own bracket.
     depth = np.cumsum(steps)
     closing = np.flatnonzero(depth == 0)[:1]
     commas = np.flatnonzero((marks == ord(",")) & (depth == 1) & (steps == 0))

@@ -54,7 +54,8 @@ def _chunks(source: Input, start: int, stop: int) -> Iterator[bytes]:
     with source.open_utf8(start) as stream:
         position, data = start, b""
         while True:
-            size = max(base.BLOCK_BYTES, len(data))  # doubling, so that a long document is searched only a few times
+            # The size doubles, so that a long document is searched only a few times.
+            size = max(base.BLOCK_BYTES, len(data))
             more = stream.read(size if stop == END else min(size, stop - position - len(data)))
             if not more:
                 yield data

@@ -67,7 +67,7 @@ def _fold_ascii(data: Array) -> Array:
     folded = np.empty_like(data)
     for start in range(0, len(data), _CACHED_BYTES):
         part = data[start : start + _CACHED_BYTES]
-        lifted = (part - 65 < 26).view(np.uint8)  # uint8 wraps, so one comparison tests a range
+        lifted = (part - 65 < 26).view(np.uint8)  # uint8 wraps, so one comparison tests a range.
         lifted *= np.uint8(32)
         lifted |= part
         blank = part - 9 < 5
@@ -110,7 +110,7 @@ def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
 
 def _folded(text: str) -> str:
     text = nfkc_casefold(text)
-    for space in "\x85\u1680\u2028\u2029":  # the only whitespace outside ASCII that NFKC leaves
+    for space in "\x85\u1680\u2028\u2029":  # These are the only whitespace outside ASCII that NFKC leaves.
         text = text.replace(space, " ")
     return text
 
@@ -118,7 +118,7 @@ def _folded(text: str) -> str:
 def _entries(points: Array) -> Array:
     table = _table()
     entries = table.take(points)
-    if not entries.all():  # filled as needed: all of Unicode would take seconds
+    if not entries.all():  # The table is filled as needed, as all of Unicode would take seconds.
         new = np.unique(points[entries == _UNKNOWN])
         table[new] = [_entry(chr(point)) for point in new.tolist()]
         entries = table.take(points)

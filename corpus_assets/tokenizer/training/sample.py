@@ -116,7 +116,7 @@ def _cut_long_words(text: bytes) -> bytes:
     half = LONGEST_WORD // 2
     blocks = (text[start : start + half] for start in range(0, len(text) - half + 1, half))
     if all(b" " in block and not block.isspace() for block in blocks):
-        return text  # a long word would have filled a block
+        return text  # A long word would have filled a whole block.
     decoded, cuts = text.decode(), [0]
     for word in regex.finditer(_LONG_WORD, decoded):
         cuts += range(word.start() + WORD_PART, word.end(), WORD_PART)

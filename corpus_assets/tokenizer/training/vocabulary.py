@@ -118,7 +118,7 @@ def excludes_held_out_rows(job: Job[Tokenizer], sample: dict[str, Any]) -> bool:
     if sample["sample_splits"] != _split_rules(job):
         return False
     if not set(job.recipe.inputs_of(job.name)) <= job.input_hashes.keys():
-        return True  # only `status` gets here, before the inputs are built
+        return True  # Only `status` gets here, before the inputs are built.
     known = sample["sample_inputs"].values()
     later = [name for name in job.recipe.holdouts if job.input(name).manifest.files[ROWS].sha256 not in known]
     if not later:
