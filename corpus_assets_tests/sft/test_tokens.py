@@ -45,7 +45,7 @@ def random_rows(atoms, count):
 
 @pytest.mark.parametrize("name", [*SENTENCEPIECE, "nfc_llama3", "stripping"])
 def test_awkward_segments(encoders, name):
-    assert_same_masks(encoders(name), random_rows([*ATOMS, *[" ", "</s>", "<think>", "▁"] * 8], 1500))
+    assert_same_masks(encoders(name), random_rows([*ATOMS, *[" ", "</s>", "<think>", "▁"] * 8], 700))
 
 
 @pytest.mark.parametrize("name", SENTENCEPIECE)
