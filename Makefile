@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS := .venv-peers/.installed
 
-.PHONY: demo test test-slow test-peers test-browser lint bench
+.PHONY: demo test test-slow test-peers test-browser test-lowest lint bench
 
 demo: $(INSTALLED)
 	$(BIN)/python data/make_samples.py
@@ -21,6 +21,14 @@ test-peers: $(INSTALLED) $(PEERS)
 test-browser: demo
 	$(BIN)/pytest -m browser
 
+# The lowest version that pyproject.toml allows of every dependency and extra, in an environment of its own.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(PYTHON) corpus_assets_tests/lowest_versions.py > .venv-lowest/lowest.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/lowest.txt '.[torch,dask,s3,gcs,filters,fasttext,mistral]'
+	cp -r data/*.py data/recipe.yaml .venv-lowest/
+	cd .venv-lowest && bin/python make_samples.py && bin/corpus-assets build recipe.yaml && bin/corpus-assets verify recipe.yaml
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -31,9 +39,10 @@ bench: $(INSTALLED) $(PEERS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	@echo 'Installing corpus-assets and its dependencies into .venv, which takes a few minutes the first time.'
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@touch $@
 
 $(PEERS): pyproject.toml
 	test -x .venv-peers/bin/pip || $(PYTHON) -m venv .venv-peers

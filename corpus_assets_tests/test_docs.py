@@ -15,7 +15,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RECIPES = {
     f"{page.name}-{number}": block
     for page in PAGES
-    for number, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    for number, block in enumerate(re.findall(r"```yaml[^\n]*\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
     if re.search("^assets:", block, re.MULTILINE)
 } | {"demo": (ROOT / "data/recipe.yaml").read_text()}
 

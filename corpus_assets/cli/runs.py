@@ -12,7 +12,8 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.settings import Recipe
 from corpus_assets.orchestration.home import instance_home
 from corpus_assets.orchestration.notices import culprits_of
-from corpus_assets.report.page import page_path, write_report
+from corpus_assets.report.location import page_path
+from corpus_assets.report.page import write_report
 
 
 def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool) -> int:

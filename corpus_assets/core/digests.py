@@ -10,12 +10,15 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from threading import Event, Lock
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from corpus_assets.core.atomic import replacing
 from corpus_assets.core.errors import InputChanged
-from corpus_assets.core.parallel.workers import Workers
+
+if TYPE_CHECKING:  # The loaders import this module, and must not need what the workers do.
+    from corpus_assets.core.parallel.workers import Workers
 
 THREAD_WORTHY_BYTES = 1 << 20
 CLUSTER_WORTHY_BYTES = 1 << 28

@@ -7,7 +7,7 @@ from corpus_assets.exports.documents import splits_of
 from corpus_assets.exports.format import read_export_manifest
 from corpus_assets.exports.layouts import LAYOUTS
 from corpus_assets.exports.settings import Export
-from corpus_assets.tokenizer.lineage import tokenizer_is_published
+from corpus_assets.tokenizer.checks import tokenizer_is_published
 
 
 @check()

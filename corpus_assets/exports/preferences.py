@@ -16,7 +16,8 @@ from corpus_assets.exports.settings import PreferenceExport
 from corpus_assets.exports.views import as_preview, show
 from corpus_assets.preferences.format import map_examples
 from corpus_assets.sources.format import SPLITS
-from corpus_assets.tokenizer.lineage import tokenizer_for, tokenizer_is_published
+from corpus_assets.tokenizer.checks import tokenizer_is_published
+from corpus_assets.tokenizer.lineage import tokenizer_for
 
 # TRL has no setting for ids that are ready, and would tokenize the text again, special tokens' spellings included.
 _TRAINERS = {

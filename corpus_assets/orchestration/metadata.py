@@ -14,8 +14,8 @@ from corpus_assets.core.manifest import Asset, CheckResult
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.stage import Job
 from corpus_assets.report.figures import flattened
+from corpus_assets.report.location import page_path
 from corpus_assets.report.model import Report
-from corpus_assets.report.page import page_path
 from corpus_assets.report.summary import as_markdown, checks_as_markdown
 
 REPORT = "report"

@@ -24,7 +24,7 @@ from corpus_assets.packs.input_checks import (
 from corpus_assets.packs.opening import hashes_at, is_imported, pack_of, stats_of
 from corpus_assets.packs.settings import ImportedPack
 from corpus_assets.packs.streams import blocks
-from corpus_assets.tokenizer.lineage import tokenizer_is_published
+from corpus_assets.tokenizer.checks import tokenizer_is_published
 
 SCAN_TOKENS = 1 << 24
 ORDER_SAMPLE = 32  # two shuffles of this many pieces or more never begin alike by chance

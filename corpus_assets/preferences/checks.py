@@ -33,7 +33,7 @@ from corpus_assets.shards.index_checks import (
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.sources.ledger import DROPPED
 from corpus_assets.sources.row_set import RowSet, open_rows
-from corpus_assets.tokenizer.lineage import tokenizer_is_published
+from corpus_assets.tokenizer.checks import tokenizer_is_published
 
 ROLLOUT_SAMPLES = 32
 

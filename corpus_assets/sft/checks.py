@@ -29,8 +29,8 @@ from corpus_assets.shards.index_checks import (
 )
 from corpus_assets.shards.mixture_checks import budget_is_met, require_shares
 from corpus_assets.sources.format import UNDESIRABLE
+from corpus_assets.tokenizer.checks import tokenizer_is_published
 from corpus_assets.tokenizer.format import TokenizerInfo, read_named_tokens, read_template
-from corpus_assets.tokenizer.lineage import tokenizer_is_published
 from corpus_assets.tokenizer.template import ChatTemplate
 
 

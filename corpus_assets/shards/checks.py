@@ -32,8 +32,8 @@ from corpus_assets.shards.mixture_checks import budget_is_met, earlier_stages_ar
 from corpus_assets.shards.settings import TokenShards
 from corpus_assets.shards.survey import Survey, count_id, eos_between, surveys
 from corpus_assets.sources.format import FLAGGED_REPLY, SPLITS, UNDESIRABLE
+from corpus_assets.tokenizer.checks import tokenizer_is_published
 from corpus_assets.tokenizer.format import read_info
-from corpus_assets.tokenizer.lineage import tokenizer_is_published
 
 
 @check()

@@ -1,17 +1,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from typing import Any
 
 from corpus_assets.core.checks import damage
 from corpus_assets.core.errors import CheckFailed, InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.markdown import format_list
+from corpus_assets.core.output.versions import ID_LENGTH
 from corpus_assets.core.stage import Job, check
 from corpus_assets.rows.sampling import read_texts, spot_sample
 from corpus_assets.sources.format import ROWS
 from corpus_assets.sources.row_set import input_rows, is_held_out
 from corpus_assets.tokenizer.engines.reference import load_reference
 from corpus_assets.tokenizer.format import AUDIT, CONFIG, TOKENIZER_JSON
+from corpus_assets.tokenizer.lineage import replaced_tokenizer, tokenizer_for
 from corpus_assets.tokenizer.round_trips import CASES, failed_round_trips
 from corpus_assets.tokenizer.settings import Tokenizer
 
@@ -121,6 +124,15 @@ def sample_is_current(job: Job[Tokenizer], asset: Asset) -> str:
             "checkpoints depend on it; `corpus-assets build --retrain` trains a new one."
         )
     return "Trained on the sources as they are now."
+
+
+@check()
+def tokenizer_is_published(job: Job[Any], asset: Asset) -> str:
+    """The published tokenizer has the vocabulary that these ids were made with."""
+    if problem := replaced_tokenizer(job.store.output, asset):
+        raise CheckFailed(f"{problem} Build again.")
+    own = tokenizer_for(job.store.output, asset)
+    return f"Made with {own.name} {own.manifest.sha256[:ID_LENGTH]}." if own else "Its tokenizer is not in this output."
 
 
 CHECKS = [round_trips, audit_matches_tokenizer, ids_match_transformers, vocabulary_is_full, sample_is_current]

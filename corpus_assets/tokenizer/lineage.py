@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
-from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, open_asset
 from corpus_assets.core.output.versions import ID_LENGTH, KEPT, KEPT_ID_LENGTH, Versions
-from corpus_assets.core.stage import Job, check
 from corpus_assets.tokenizer.format import TOKENIZER_JSON
 
 
@@ -36,12 +33,3 @@ def replaced_tokenizer(output: Path, asset: Asset) -> str | None:
                 f"Its version that fits is {sha256[:ID_LENGTH]}{place}."
             )
     return None
-
-
-@check()
-def tokenizer_is_published(job: Job[Any], asset: Asset) -> str:
-    """The published tokenizer has the vocabulary that these ids were made with."""
-    if problem := replaced_tokenizer(job.store.output, asset):
-        raise CheckFailed(f"{problem} Build again.")
-    own = tokenizer_for(job.store.output, asset)
-    return f"Made with {own.name} {own.manifest.sha256[:ID_LENGTH]}." if own else "Its tokenizer is not in this output."
