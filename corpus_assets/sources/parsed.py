@@ -33,11 +33,10 @@ def worth_keeping(job: Job[Any], sizes: dict[str, tuple[WorkUnit, int]]) -> set[
     used = sum(path.stat().st_size for path in job.workers.run_scratch.glob("*"))
     room, chosen = min(psutil.virtual_memory().available, shutil.disk_usage(job.store.output).free) // 4 - used, set()
     for key, (unit, size) in sizes.items():
-        content, is_remote = unit.pieces[0].content, unit.pieces[0].handle.remote
-        is_slow = (
-            content.format not in _QUICK_FORMATS or content.compression or content.columns.conversation or is_remote
-        )
-        if is_slow and len(unit.pieces) == 1 and SMALL_BYTES <= size <= room:
+        first, content = unit.pieces[0], unit.pieces[0].content
+        is_slow = content.format not in _QUICK_FORMATS or content.compression or content.columns.conversation
+        # Users are promised that an object in remote storage is never written to the disk.
+        if is_slow and not first.handle.remote and len(unit.pieces) == 1 and SMALL_BYTES <= size <= room:
             chosen.add(key)
             room -= size
     return chosen
