@@ -84,14 +84,20 @@ class Entry:
         """What its status means for someone who wants to train."""
         if self.is_unsound:
             return "The published version fails its checks. Do not train on it."
-        if self.status == "failed":
-            return "The last good version is still published." if self.asset else "Nothing is published."
-        if self.status == "blocked":
-            own = "Its own published files are whole." if self.asset else "It has not been built."
-            return f"Waits for {format_list([each.name for each in self.culprits])}, which failed. {own}"
         if self.status == "missing":
             return "It was built before, and is gone. Build again." if self.record.previous else "Not built yet."
-        return f"Out of date: {'; '.join(self.standing.reasons)}." if self.status == "stale" else ""
+        sentences = []
+        if self.status == "blocked":
+            sentences.append(f"Waits for {format_list([each.name for each in self.culprits])}, which failed.")
+        if self.status in ("failed", "blocked") and not self.asset:
+            return " ".join([*sentences, "Nothing is published."])
+        if self.status in ("failed", "blocked") and self.standing.is_compared:
+            sentences.append(
+                "Its own published files are whole." if sentences else "The last good version is still published."
+            )
+        if self.standing.reasons:
+            sentences.append(f"Out of date: {'; '.join(self.standing.reasons)}.")
+        return " ".join(sentences)
 
     @property
     def sha256(self) -> str:

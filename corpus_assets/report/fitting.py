@@ -1,4 +1,4 @@
-"""Keeps the page small: the assets share a fixed room for their rows, and each fills its part evenly."""
+"""Keeps the page small: the assets share some room for their rows, and each fills its part evenly."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from corpus_assets.core.markdown import printable
 from corpus_assets.report.entry import Entry
 from corpus_assets.report.samples.shapes import Example, Group
 
-ROOM_BYTES = 700_000
 MARKUP_BYTES, SPAN_BYTES, SIGNAL_BYTES = 130, 13, 700
 
 
@@ -22,10 +21,10 @@ class ShownRows:
     is_cut: bool = False
 
 
-def fitted(entries: list[Entry]) -> dict[str, ShownRows]:
+def fitted(entries: list[Entry], room: int) -> dict[str, ShownRows]:
     """Those that need least come first, and leave the rest of their part to the others."""
     wanted = {entry.name: _wanted(entry) for entry in entries}
-    shown, room = {}, ROOM_BYTES
+    shown = {}
     for number, entry in enumerate(sorted(entries, key=lambda each: sum(size for *_, size in wanted[each.name]))):
         left = part = room // (len(entries) - number)
         groups = [Group(group.fate, group.reason, []) for group in _groups(entry)]

@@ -19,7 +19,7 @@ from corpus_assets.report import figures
 from corpus_assets.report.entry import Entry
 from corpus_assets.report.flow import Flow, flow_into
 from corpus_assets.report.history import updated_history, write_history
-from corpus_assets.report.origins import origins_of
+from corpus_assets.report.origins import origins_of, row_inputs
 from corpus_assets.report.samples.refresh import refresh_samples
 from corpus_assets.report.samples.shapes import TokenRate
 from corpus_assets.report.standing import standings
@@ -194,6 +194,7 @@ def report_on(engine: Engine, *, is_unverified: bool = False) -> Report:
     digests = engine.known_digests(HASHED_BYTES)
     found = standings(engine, digests, is_stopped=is_unverified or bool(stopped))
     benchmarks = {name for each in recipe.assets.values() if isinstance(each, Decontaminate) for name in each.against}
+    benchmarks -= {name for each in recipe.assets.values() for name in row_inputs(dict(each), recipe.assets)}
     entries: dict[str, Entry] = {}
     for name, settings in recipe.assets.items():
         inputs = [entries[key] for key in recipe.inputs_of(name)]

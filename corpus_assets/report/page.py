@@ -26,14 +26,23 @@ from corpus_assets.report.model import Report, report_on
 from corpus_assets.sources.text.redaction import KEY
 
 __all__ = ["page_path", "report_stopped_verification", "write_report"]
+MOST_BYTES, ROWS_BYTES = 1_900_000, 700_000  # of the page, and of the sampled rows in it
 
 
 def write_report(engine: Engine, *, is_unverified: bool = False) -> Report:
     report = report_on(engine, is_unverified=is_unverified)
-    page = _environment().get_template("page.html.jinja").render(report=report, rows=fitted(report.entries))
+    page = _rendered(report, ROWS_BYTES)
+    if len(page) > MOST_BYTES:
+        page = _rendered(report, max(0, MOST_BYTES - len(_rendered(report, 0))))
     with replacing(page_path(engine.store.output)) as file:
-        file.write(report.without_secrets(printable(page), escape(KEY)).encode())
+        file.write(page)
     return report
+
+
+def _rendered(report: Report, room_for_rows: int) -> bytes:
+    template = _environment().get_template("page.html.jinja")
+    page = template.render(report=report, rows=fitted(report.entries, room_for_rows))
+    return report.without_secrets(printable(page), escape(KEY)).encode()
 
 
 def report_stopped_verification(recipe: Recipe, observer: Observer) -> None:

@@ -22,6 +22,7 @@ class Standing:
     reasons: list[str]  # for a build to redo it
     error: str | None  # that such a build would meet
     damage: list[str]
+    is_compared: bool  # false if a file was too large to read
 
 
 def standings(engine: Engine, digests: KnownDigests, *, is_stopped: bool) -> dict[str, Standing]:
@@ -39,7 +40,7 @@ def standings(engine: Engine, digests: KnownDigests, *, is_stopped: bool) -> dic
             # A server that has just failed, or that the user would not wait for, is not asked again.
             if attempt or (is_stopped and isinstance(settings, Source) and any(map(is_url, settings.files))):
                 status = Outcome("stale", reasons=attempt.reasons if attempt else [])
-                status.reasons = status.reasons or ["the run ended before it was compared with its files"]
+                status.reasons = status.reasons or ["the run did not compare it with its files"]
             else:
                 status = _guarded_status(job, statuses)
         if asset and digests.unread:
@@ -47,7 +48,7 @@ def standings(engine: Engine, digests: KnownDigests, *, is_stopped: bool) -> dic
             status.reasons, status.error = [*status.reasons, f"touched, and too large to compare here: {touched}"], None
         status.status = "missing" if not asset else "stale" if status.reasons or status.error else "fresh"
         statuses[name] = status
-        found[name] = Standing(status.status == "fresh", status.reasons, status.error, problems)
+        found[name] = Standing(status.status == "fresh", status.reasons, status.error, problems, not digests.unread)
     return found
 
 

@@ -18,7 +18,7 @@ def as_markdown(report: Report) -> str:
     parts = [f"## {_name(report.headline)}", _name(report.answer)]
     for entry in report.having("failed"):
         lines = [code(line, MOST_CHARACTERS) for line in entry.failure.splitlines()]
-        parts += [f"### {_name(entry.name)} failed", *lines, entry.consequence]
+        parts += [f"### {_name(entry.name)} failed", *lines, code(entry.consequence, MOST_CHARACTERS)]
     parts += _section(
         "Warnings",
         ("asset", "check", "message"),

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from corpus_assets.report import fitting
+from corpus_assets.report import fitting, page
 from corpus_assets.report.samples import marking, reading, refresh
 from corpus_assets.report.samples.masking import masked
 from corpus_assets.sources import ledger
@@ -182,8 +182,8 @@ def test_what_is_redacted_shows_nowhere_even_if_the_redaction_comes_later(projec
     project.edit("tidy", kind="rewrite", sources="last", steps=["own.py:spell", "redact_pii"])
     report = after(project)
     assert text_of(examples(report, "tidy", "rewritten")[0].row) == "Ask ‹hidden› about it."
-    for page in views(project, report):
-        assert [secret for secret in ("ann@", "@mail", "ghp_", "93.184") if secret in page.text] == []
+    for view in views(project, report):
+        assert [secret for secret in ("ann@", "@mail", "ghp_", "93.184") if secret in view.text] == []
 
 
 def test_rows_stay_text(project):
@@ -196,10 +196,10 @@ def test_rows_stay_text(project):
     )
     html, markdown = views(project, after(project))
     assert text.replace("\x1b\u202e", r"\x1b\u202e") in html.text
-    for page in (html, markdown):
-        assert "<img src=y>|[a](b)" in page.text
-        assert not page.tags & {"script", "img"}
-        assert all(address.startswith("#") for address in page.addresses)
+    for view in (html, markdown):
+        assert "<img src=y>|[a](b)" in view.text
+        assert not view.tags & {"script", "img"}
+        assert all(address.startswith("#") for address in view.addresses)
 
 
 @pytest.mark.slow
@@ -245,14 +245,20 @@ def test_tokenizers_are_compared_on_each_source_before_any_shards(project):
         for source, own in texts.items():
             rate = len("".join(own).encode()) / sum(len(tokenizer.encode(text).ids) for text in own)
             assert report.token_rates[source][name].bytes / report.token_rates[source][name].tokens == rate
-            assert all(f"{rate:.2f}" in page.text for page in views(project, report))
+            assert all(f"{rate:.2f}" in view.text for view in views(project, report))
 
 
 def test_rows_are_left_out_evenly_where_there_is_no_room(curated, monkeypatch):
-    monkeypatch.setattr(fitting, "ROOM_BYTES", 9000)
-    shown = fitting.fitted(curated[1].entries)
+    project, report = curated
+    shown = fitting.fitted(report.entries, 9000)
     assert shown["unique"].is_cut
     assert all(shown[name].groups for name in ("web", "books", "good", "tidy"))
+    path = project.output / "report.html"
+    monkeypatch.setattr(page, "MOST_BYTES", most := path.stat().st_size - 3000)
+    after(project)
+    assert most - 10_000 < path.stat().st_size <= most
+    monkeypatch.undo()
+    after(project)
 
 
 WORDS = st.lists(st.sampled_from(["a", "B", "b", " ", " ", "\n", ".", "字", "‹", "_"]), max_size=30).map("".join)

@@ -88,6 +88,12 @@ def test_a_large_file_is_not_read_for_the_report_and_not_vouched_for(project, mo
     monkeypatch.setattr(model, "HASHED_BYTES", 5000)
     web = entry(after(project, "build", "other"), "web")
     assert (web.status, web.standing.reasons) == ("stale", ["touched, and too large to compare here: web.jsonl"])
+    (project.output / "shards/train-00000.bin").touch()
+    project.edit("shards", model_config="nowhere.json")
+    shards = entry(after(project), "shards")
+    assert shards.status == "failed"
+    assert "last good" not in shards.consequence
+    assert "too large to compare here: train-00000.bin" in shards.consequence
 
 
 def test_a_failed_build_leads_until_it_is_mended(project):
