@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 
 from corpus_assets.core.manifest import Asset
 from corpus_assets.core.output.store import Store
@@ -83,21 +83,24 @@ class Drawing:
         return Samples(groups, is_final)
 
     def _examples(self, draft: _Draft, candidates: list[Candidate], reader: Reader) -> Iterator[Example]:
-        evidence = {id(each): _evidence(each) for each in candidates}
-        if draft.reason == "near_duplicate" and (alike := _similarities(candidates)):
-            evidence |= {id(each): f"similarity {similarity:.2f}" for similarity, each in alike}
-            nearest = min(alike, key=lambda pair: pair[0])[1]
-            evidence[id(nearest)] += (
-                f": of {len(alike)} compared, the nearest to the threshold of {self._settings['threshold']}"
-                if len(alike) > 1
-                else ""
-            )
-            candidates = [nearest, *(each for each in candidates if each is not nearest)]
-        for each in islice(candidates, draft.shown + (draft.reason == "near_duplicate" and draft.sources >= EXAMPLES)):
-            sides = [
-                _excerpt(pick, spans, reader) for pick, spans in zip(each.picks, self._marked(draft, each), strict=True)
-            ]
-            yield Example(sides[0], sides[1] if each.other else None, evidence[id(each)])
+        shown = [(each, _evidence(each)) for each in candidates[: draft.shown]]
+        if draft.reason == "near_duplicate":
+            shown = self._nearest_first(candidates, draft)
+        for each, evidence in shown:
+            marked = zip(each.picks, self._marked(draft, each), strict=True)
+            sides = [_excerpt(pick, spans, reader) for pick, spans in marked]
+            yield Example(sides[0], sides[1] if each.other else None, evidence)
+
+    def _nearest_first(self, candidates: list[Candidate], draft: _Draft) -> list[tuple[Candidate, str]]:
+        """The least similar pair, and then the usual examples, each with its similarity."""
+        alike = {number: value for number, each in enumerate(candidates) if (value := _similarity(each)) is not None}
+        evidence = {number: f"similarity {value:.2f}" for number, value in alike.items()}
+        order = list(range(min(draft.shown, len(candidates))))
+        if len(alike) > 1:
+            nearest, threshold = min(alike, key=lambda number: alike[number]), self._settings["threshold"]
+            evidence[nearest] += f": of {len(alike)} compared, the nearest to the threshold of {threshold}"
+            order = list(dict.fromkeys([nearest, *order]))
+        return [(candidates[number], evidence.get(number, "")) for number in order]
 
     def _marked(self, draft: _Draft, candidate: Candidate) -> list[Spans]:
         if not candidate.other or any(pick.raw is None for pick in candidate.picks):
@@ -119,14 +122,13 @@ class Drawing:
         return [excerpt(side, focus) for side in sides]
 
 
-def _similarities(candidates: list[Candidate]) -> list[tuple[float, Candidate]]:
+def _similarity(pair: Candidate) -> float | None:
+    """None for rows that were not read, or that are too long to compare in plain Python."""
     from corpus_assets.curation.text.reference import Said, jaccard
 
-    return [
-        (jaccard(*(Said(pick.raw or "", pick.is_conversation) for pick in each.picks)), each)
-        for each in candidates
-        if each.other and all(pick.raw and len(pick.raw) <= COMPARED_CHARS for pick in each.picks)
-    ]
+    if not pair.other or not all(pick.raw and len(pick.raw) <= COMPARED_CHARS for pick in pair.picks):
+        return None
+    return jaccard(*(Said(pick.raw or "", pick.is_conversation) for pick in pair.picks))
 
 
 def _evidence(candidate: Candidate) -> str:
