@@ -58,7 +58,7 @@ def report_metadata(report: Report) -> dict[str, Any]:
 
 
 def failures_of(report: Report) -> dict[str, str]:
-    return {entry.name: entry.failure for entry in report.having("failed")}
+    return {entry.name: report.without_secrets(entry.failure) for entry in report.having("failed")}
 
 
 def failures_in(report: dg.AssetMaterialization | None) -> dict[str, str]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from corpus_assets.core.checks import files_match_manifest
+from corpus_assets.core.checks import damage_message, files_match_manifest
 from corpus_assets.core.engine import Outcome
 from corpus_assets.core.manifest import CheckResult
 from corpus_assets.core.markdown import code, format_list
@@ -18,7 +18,6 @@ from corpus_assets.core.settings import Recipe
 
 NOTICES_VARIABLE = "CORPUS_ASSETS_NOTICES"  # names the file through which `ui` hands them to Dagster's processes
 FAILED = "FAILED"
-RESTORE = "Build again to restore the asset."
 
 
 class Notice(NamedTuple):
@@ -51,7 +50,7 @@ def with_fixes(checks: Mapping[str, CheckResult]) -> dict[str, CheckResult]:
     return {
         check: result
         if result.passed or result is files
-        else replace(result, message=f"{result.message}\nThe asset's files are damaged. {RESTORE}")
+        else replace(result, message=f"{result.message}\n{damage_message(['Its files are damaged'])}")
         for check, result in checks.items()
     }
 
@@ -60,7 +59,7 @@ def known_failures(status: Outcome) -> dict[str, CheckResult]:
     """The blocking checks that the published asset is known to fail, by `verify` or by `status` itself."""
     failures = {check: result for check, result in status.checks.items() if result.blocking and not result.passed}
     if damage := [reason.removeprefix("damaged: ") for reason in status.reasons if reason.startswith("damaged: ")]:
-        failures = {files_match_manifest.name: CheckResult(False, True, f"{format_list(damage)}. {RESTORE}")} | failures
+        failures = {files_match_manifest.name: CheckResult(False, True, damage_message(damage))} | failures
     return with_fixes(failures)
 
 
