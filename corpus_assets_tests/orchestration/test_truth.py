@@ -128,7 +128,7 @@ def test_a_failed_build_names_its_culprit_and_the_fix_without_a_stack_trace(buil
         page.screenshot(path=tmp_path / "failed.png")
         page.goto(f"{server.url}/assets/web")
         expect(page.get_by_text("Mend the file, or set `max_bad_rows: 1`")).to_be_visible()
-        page.locator("a[href^='/runs/']").first.click()
+        page.goto(server.url + page.locator("a[href^='/runs/']").first.get_attribute("href"))  # a click opens a tab
         expect(page.get_by_text("Steps failed: ['web_build']")).to_be_visible()
         expect(page.get_by_text("Stack Trace")).to_have_count(0)
         page.screenshot(path=tmp_path / "run.png")
