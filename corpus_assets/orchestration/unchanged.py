@@ -12,33 +12,42 @@ import dagster as dg
 from corpus_assets.core.engine import Engine, stage_of
 from corpus_assets.core.freshness import fingerprint_of, reasons_to_rebuild
 from corpus_assets.core.manifest import Asset, listing_sha256
-from corpus_assets.orchestration.verdicts import is_shown
+from corpus_assets.orchestration.verdicts import ShownVerdicts
 from corpus_assets.orchestration.versions import CODE_VERSION, DATA_VERSION, code_versions, files_key, input_version_tag
 
 
 def reuse_unchanged(engine: Engine, instance: dg.DagsterInstance, names: list[str]) -> list[str]:
     """Reuse the entries that the history already shows as they are. Return those that need a step."""
-    versions = code_versions(engine.recipe)
+    published = {name: asset for name in names if (asset := engine.store.published(name))}
+    versions, events = code_versions(engine.recipe), _latest_materializations(instance, list(published))
+    verdicts = ShownVerdicts(instance, {name: asset.manifest.checks for name, asset in published.items()})
     remaining: list[str] = []
     for name in names:
-        asset = engine.store.published(name)
         if not (
-            asset
+            name in events
             and not set(engine.recipe.inputs_of(name)).intersection(remaining)
-            and _is_latest_materialization(engine, instance, asset, versions[name])
-            and _reuses(engine, asset)
-            and all(is_shown(instance, name, *verdict) for verdict in engine.outcomes[name].checks.items())
+            and _describes(events[name], engine, instance, published[name], versions[name])
+            and _reuses(engine, published[name])
+            and all(verdicts.has(name, *verdict) for verdict in engine.outcomes[name].checks.items())
         ):
             remaining.append(name)
     return remaining
 
 
-def _is_latest_materialization(engine: Engine, instance: dg.DagsterInstance, asset: Asset, code_version: str) -> bool:
-    entries = [record.asset_entry for record in instance.get_asset_records([dg.AssetKey(asset.name)])]
-    event = entries[0].last_materialization if entries else None
-    if not event or not event.asset_materialization or event.run_id != entries[0].last_run_id:
-        return False  # the last case is a later run that failed to materialize it
-    job, shown = engine.job(asset.name), event.asset_materialization
+def _latest_materializations(instance: dg.DagsterInstance, names: list[str]) -> dict[str, dg.AssetMaterialization]:
+    """Without those of assets that a later run has failed to materialize."""
+    records = instance.get_asset_records([dg.AssetKey(name) for name in names]) if names else []
+    return {
+        entry.asset_key.to_user_string(): event.asset_materialization
+        for entry in (record.asset_entry for record in records)
+        if (event := entry.last_materialization) and event.asset_materialization and event.run_id == entry.last_run_id
+    }
+
+
+def _describes(
+    shown: dg.AssetMaterialization, engine: Engine, instance: dg.DagsterInstance, asset: Asset, code_version: str
+) -> bool:
+    job = engine.job(asset.name)
     tags = {CODE_VERSION: code_version, DATA_VERSION: asset.manifest.sha256}
     tags |= {input_version_tag(dg.AssetKey(key)): sha256 for key, sha256 in job.input_hashes.items()}
     if job.settings.reads_files:

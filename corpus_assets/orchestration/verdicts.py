@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import dagster as dg
@@ -34,15 +34,22 @@ def verdicts_of(settings: Settings, verified: Outcome) -> dict[str, CheckResult]
     return {check: result for check, result in with_fixes(verified.checks).items() if check in declared}
 
 
-def is_shown(instance: dg.DagsterInstance, name: str, check: str, result: CheckResult) -> bool:
-    """Whether this is the check's latest result in the history."""
-    record = instance.get_latest_asset_check_evaluation_record(dg.AssetCheckKey(dg.AssetKey(name), check))
-    if not record or not isinstance(record.evaluation, dg.AssetCheckEvaluation):  # a run may only have planned it
-        return False
-    return all(getattr(record.evaluation, key) == value for key, value in check_fields(name, check, result).items())
+class ShownVerdicts:
+    """The latest result in the history of each of these checks, by asset name. One query reads them all."""
+
+    def __init__(self, instance: dg.DagsterInstance, checks: Mapping[str, Iterable[str]]) -> None:
+        keys = [dg.AssetCheckKey(dg.AssetKey(name), each) for name, names in checks.items() for each in names]
+        self._records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+
+    def has(self, name: str, check: str, result: CheckResult) -> bool:
+        record = self._records.get(dg.AssetCheckKey(dg.AssetKey(name), check))
+        if not record or not isinstance(record.evaluation, dg.AssetCheckEvaluation):  # a run may only have planned it
+            return False
+        return all(getattr(record.evaluation, key) == value for key, value in check_fields(name, check, result).items())
 
 
 def record_verdicts(instance: dg.DagsterInstance, name: str, verdicts: Mapping[str, CheckResult]) -> None:
+    shown = ShownVerdicts(instance, {name: verdicts})
     for check, result in verdicts.items():
-        if not is_shown(instance, name, check, result):
+        if not shown.has(name, check, result):
             instance.report_runless_asset_event(dg.AssetCheckEvaluation(**check_fields(name, check, result)))
