@@ -40,7 +40,7 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import Asset, json_bytes, write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 
-LAYOUT_VERSION = 1  # raise it when other rows would be chosen, which leaves the kept rows good
+LAYOUT_VERSION = 1  # Raise it when other rows would be chosen. The kept rows stay valid.
 
 
 def external_inputs(job: Job[FeatureBank]) -> dict[str, str]:
@@ -162,7 +162,7 @@ def _adopt_published(job: Job[FeatureBank], kept: KeptRows, fingerprint: str, de
     if not len(rows := np.flatnonzero(kept.find(keys) < 0)):
         return
     if sha256_of(bank.features.path) != published.manifest.files[FEATURES].sha256:
-        return  # a failing disk changes no timestamp, so the remembered hash is not enough to keep rows for ever
+        return  # A failing disk changes no timestamp, so the remembered hash is not enough to keep rows for ever.
     lengths = bank.lengths
     with Journal(kept.folder) as journal:
         for block in bank.features.blocks(len(rows)):

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.episodes import Field, Scan
+from corpus_assets.banks.episodes import EpisodeScan, Field
 from corpus_assets.banks.format import EPISODE_FILES, LENGTH, LENGTHS, line_count, unusable
 from corpus_assets.banks.keys import KeyIndex, joined
-from corpus_assets.banks.lines import pieces_of
+from corpus_assets.banks.lines import chunks_of
 from corpus_assets.banks.row_file import RowFile
-from corpus_assets.banks.stored import Bank, once, repeats_in, texts_without_rows
+from corpus_assets.banks.stored import Bank, memoized, repeats_in, texts_without_rows
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset
@@ -23,12 +23,14 @@ from corpus_assets.core.stage import Job, check
 NO_EPISODES = "The bank is of sources, and has no episodes."
 
 
-def flagged(job: Job[Any], judge: Callable[[slice], Array], features: RowFile, shown: Event | None = None) -> Array:
-    """The rows where `judge` of their block is true. Given `shown`, progress is of what is left once that is set."""
+def rows_where(
+    job: Job[Any], predicate: Callable[[slice], Array], features: RowFile, shown: Event | None = None
+) -> Array:
+    """The rows that `predicate` flags, given a block at a time. With `shown`, progress appears once that is set."""
     blocks, flags, unshown = list(features.blocks()), np.zeros(features.count, bool), 0
-    with ThreadPoolExecutor(min(8, 2 * job.workers.count)) as pool:  # reading and NumPy let other threads run
-        for block, verdicts in zip(blocks, pool.map(judge, blocks), strict=True):
-            flags[block] = verdicts
+    with ThreadPoolExecutor(min(8, 2 * job.workers.count)) as pool:  # Reading and NumPy both release the GIL.
+        for block, found in zip(blocks, pool.map(predicate, blocks), strict=True):
+            flags[block] = found
             if shown is None or shown.is_set():
                 job.observer.progress("checking rows", block.start - unshown, features.count - unshown)
             else:
@@ -43,7 +45,7 @@ def counts_agree(job: Job[Any], asset: Asset) -> str:
     rows, manifest, lengths = bank.features.count, bank.manifest, bank.folder / LENGTHS
     counts = {
         "index entries": len(bank.keys),
-        "lines of text": sum(line_count(piece.read()) for piece in pieces_of(bank.texts)),
+        "lines of text": sum(line_count(chunk.read()) for chunk in chunks_of(bank.texts)),
         "lengths": lengths.stat().st_size / LENGTH.itemsize if lengths.exists() else len(bank.lengths),
         "as its `text_count`": manifest.text_count,
         "as its `encoded_rows`": manifest.encoded_rows,
@@ -76,7 +78,7 @@ def texts_hash_to_keys(job: Job[Any], asset: Asset) -> str:
 
 def unusable_rows(job: Job[Any], features: RowFile, find: Callable[[], Array]) -> Array:
     """Whichever check first passes over the rows finds these, which saves the disk a second pass."""
-    return once(job, [features.path], "unusable", find)
+    return memoized(job, [features.path], "unusable", find)
 
 
 @check()
@@ -84,7 +86,7 @@ def rows_are_usable(job: Job[Any], asset: Asset) -> str:
     """No row is all zeros, and none holds an infinity or NaN."""
     bank = Bank(job, asset)
     features = bank.features
-    wrong = unusable_rows(job, features, lambda: flagged(job, lambda at: unusable(features.read(at)), features))
+    wrong = unusable_rows(job, features, lambda: rows_where(job, lambda at: unusable(features.read(at)), features))
     if len(wrong):
         raise CheckFailed(
             f"{len(wrong):,} rows are zero or not finite, first {bank.describe(wrong[0])}. "
@@ -122,7 +124,7 @@ def episode_texts_have_rows(job: Job[Any], asset: Asset) -> str:
     return f"{train:,} train and {evaluation:,} eval episodes."
 
 
-def overlap(trains: Sequence[Scan], evals: Sequence[Scan], field: Field) -> str | None:
+def overlap(trains: Sequence[EpisodeScan], evals: Sequence[EpisodeScan], field: Field) -> str | None:
     """What the two splits share of this field, for a message."""
     held_out = KeyIndex(joined(scan.keys[field] for scan in evals))
     trained = joined(scan.keys[field] for scan in trains)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,7 +21,7 @@ from corpus_assets.banks.model.prompts import SPELLED_OUT, Prompted
 from corpus_assets.banks.settings import FeatureBank
 from corpus_assets.core.arrays import Array, groups
 from corpus_assets.core.digests import sha256_of
-from corpus_assets.core.errors import CorpusError
+from corpus_assets.core.errors import require_extra
 from corpus_assets.core.parallel.workers import BUNDLE_COST
 from corpus_assets.core.stage import Job
 
@@ -41,13 +40,12 @@ class Model:
     """What to load. It can be sent to workers."""
 
     pin: Pin
-    folder: Path  # on the machine that runs the build, where it has been hashed
+    folder: Path  # Where it is on the machine that runs the build, which has hashed it.
     settings: FeatureBank
 
     def load(self, *, on_worker: bool) -> Encoder:
         """The last model stays loaded, for the next task or check."""
-        if not find_spec("torch"):
-            raise CorpusError("Encoding needs torch. Install corpus-assets with its `torch` extra.")
+        require_extra("torch", "Encoding", "torch")
         key = (self.pin.fingerprint(self.settings), self.settings.device)
         with _loading, self.explained():
             from corpus_assets.banks.model.encoder import Encoder
@@ -73,17 +71,17 @@ class Window:
 
     path: Path
     prompt: str
-    spelled_out: bool  # each text starts with the prompt already
+    spelled_out: bool  # Whether each text starts with the prompt already.
     keys: Array
     starts: Array
     stops: Array
-    costs: Array  # in proportion to the time that each will take
+    costs: Array  # They are in proportion to the time that each text will take.
 
 
 @dataclass(frozen=True)
 class EncodedBatch:
     keys: Array
-    length: int  # in tokens, which is the same for all of its texts
+    length: int  # All of its texts have this many tokens.
     vectors: Array
     cost: int
 
@@ -190,11 +188,11 @@ def _texts_of(window: Window) -> Iterator[list[str]]:
 
 
 def _batches(encoder: Encoder, window: Window) -> list[Batch[EncodedBatch]]:
-    unpooled = encoder.unpooled_tokens(window.prompt)
+    prompt_tokens = encoder.prompt_tokens(window.prompt)
     ids = [each for texts in _texts_of(window) for each in encoder.tokenize(texts, window.prompt)]
 
     def run(members: Array, stacked: Array, thread: int) -> EncodedBatch:
-        vectors = encoder.rows(stacked, unpooled, thread)
+        vectors = encoder.rows(stacked, prompt_tokens, thread)
         return EncodedBatch(window.keys[members], stacked.shape[1], vectors, int(window.costs[members].sum()))
 
     batches = equal_length_batches(ids, encoder.batch_tokens)
@@ -214,7 +212,7 @@ def _singly(model: Model, texts: list[tuple[str, str]], *, cores: int, on_worker
     rows: dict[int, Array] = {}
 
     def run(number: int, thread: int) -> None:
-        rows[number] = encoder.rows(ids[number][None], encoder.unpooled_tokens(texts[number][1]), thread)
+        rows[number] = encoder.rows(ids[number][None], encoder.prompt_tokens(texts[number][1]), thread)
 
     with model.explained():
         ids, numbers = [encoder.tokenize([text], prompt)[0] for text, prompt in texts], range(len(texts))

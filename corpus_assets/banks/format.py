@@ -18,13 +18,13 @@ from corpus_assets.core.errors import CorpusError
 
 FEATURES, INDEX, TEXTS = "features.f16.npy", "index.json", "texts.jsonl"
 LENGTHS, BANK_MANIFEST = "lengths.i32", "manifest.json"
-QUERY_ROWS = "query_rows.u8"  # only where queries have a prompt of their own
-IMPORT_RECORD = "imported.json"  # all that the folder of an `imported_bank` holds
+QUERY_ROWS = "query_rows.u8"  # It exists only where queries have a prompt of their own.
+IMPORT_RECORD = "imported.json"  # The folder of an `imported_bank` holds only this.
 EPISODE_FILES = ("train.jsonl", "eval.jsonl")
 BANK_VERSION = 2
 DTYPE = "float16_memmap"
 HALF, LENGTH = np.dtype("<f2"), np.dtype("<i4")
-SIGN, INFINITY = 0x8000, 0x7C00  # bits of a float16; those of a NaN are higher
+SIGN, INFINITY = 0x8000, 0x7C00  # These are bit patterns of float16. Those of a NaN are above INFINITY.
 BOM = b"\xef\xbb\xbf"
 INDEX_BLOCK_KEYS, INDEX_BLOCK_BYTES = 5000, 1 << 18  # How much of index.json is written, and read, at a time.
 # The shape of a batch changes rounding, so two encodings of one text agree only this closely.
@@ -33,7 +33,7 @@ LEAST_COSINE = {"float32": 0.9999, "bfloat16": 0.999}
 
 class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
     format_version: int
-    train_sha256: str | None  # null in a bank of `sources`
+    train_sha256: str | None  # Both hashes are null in a bank of `sources`.
     eval_sha256: str | None
     model_path: str
     max_key_tokens: int
@@ -47,10 +47,10 @@ class BankManifest(msgspec.Struct, kw_only=True, omit_defaults=True):
     texts: str
     # Banks made elsewhere lack the rest.
     encoder_fingerprint: str | None = None
-    partial_fingerprint: str | None = None  # in its place, where only some banks of a merge had one
+    partial_fingerprint: str | None = None  # A merge has this instead where only some of its banks had one.
     precision: str | None = None
     pooling: str | None = None
-    prompts: tuple[str, str] | None = None  # for documents and queries, unless both are the model's default
+    prompts: tuple[str, str] | None = None  # For documents and queries. None if both are the model's default.
     # For each bank that went into a merged one, its bytes of train.jsonl and of eval.jsonl.
     episode_parts: list[tuple[int, int]] | None = None
 
@@ -88,7 +88,7 @@ def map_features(file: BinaryIO, place: Path) -> np.memmap[Any, Any]:
     try:
         read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(file)  # type: ignore[no-untyped-call, unused-ignore]
-    except Exception as error:  # the header is parsed as Python, which fails in many ways
+    except Exception as error:  # NumPy parses the header as Python, which fails in many ways.
         raise CorpusError(f"{place} is not a .npy file ({error}). Restore it.") from error
     if dtype != HALF or len(shape) != 2 or fortran or min(shape) < 1:
         raise CorpusError(f"{place} holds {dtype} of shape {shape}. A bank is float16, rows × hidden, in C order.")
@@ -107,7 +107,8 @@ def unusable(rows: Array) -> Array:
     """A mask of the rows that are all zero, or hold an infinity or NaN."""
     bits = rows.view(np.uint16)
     finite = bits.view(np.int16).max(initial=0) < INFINITY and bits.max(initial=0) < SIGN | INFINITY
-    if finite and np.all(bits[:, 0] & (SIGN - 1)):  # nearly always, and twice as quick to see as each row's peak
+    # This nearly always holds, and is twice as quick to test as each row's peak.
+    if finite and np.all(bits[:, 0] & (SIGN - 1)):
         return np.zeros(len(rows), bool)
     peaks = row_peaks(rows)
     return (peaks == 0) | (peaks >= INFINITY)
@@ -184,7 +185,7 @@ def read_text_lines(lines: bytes) -> list[str]:
     count = line_count(lines)
     try:
         texts = msgspec.json.Decoder(str).decode_lines(lines)
-    except ValueError:  # msgspec refuses half a surrogate pair, which other writers let through
+    except ValueError:  # msgspec refuses half a surrogate pair, which other writers let through.
         texts = [json.loads(line) for line in lines.split(b"\n")[:count]]
         texts = [text for text in texts if isinstance(text, str)]
     if len(texts) != count:

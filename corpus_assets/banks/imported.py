@@ -23,7 +23,9 @@ def file_hashes(job: Job[ImportedBank]) -> dict[str, str]:
     if not (folder / BANK_MANIFEST).is_file():
         raise CorpusError(f"{path}/{BANK_MANIFEST} does not exist. `path` is a bank's folder, relative to the recipe.")
     manifest = manifest_in(folder)
-    names = [BANK_MANIFEST, manifest.bank, manifest.index, manifest.texts, *[LENGTHS] * (folder / LENGTHS).exists()]
+    names = [BANK_MANIFEST, manifest.bank, manifest.index, manifest.texts]
+    if (folder / LENGTHS).exists():
+        names.append(LENGTHS)
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise CorpusError(f"{path}/{missing[0]} does not exist, though the manifest names it. Copy the whole bank.")
     episodes = episode_hashes(job, job.settings.episodes)
@@ -37,8 +39,8 @@ def build(job: Job[ImportedBank], folder: Path) -> Stats:
     record = {"path": job.settings.path, "episodes": job.settings.episodes, "files": job.external_inputs}
     write_json(folder / IMPORT_RECORD, record)
     rows = feature_file(source / manifest.bank).count
-    way = job.relative_path(job.settings.path)
-    return {"rows": rows, "hidden_size": manifest.hidden_size, "model": manifest.model_path, "bank_folder": way}
+    path = job.relative_path(job.settings.path)
+    return {"rows": rows, "hidden_size": manifest.hidden_size, "model": manifest.model_path, "bank_folder": path}
 
 
 @check()

@@ -23,7 +23,7 @@ from corpus_assets.banks.row_file import RowFile, RowFiles
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.atomic import sync
 
-SYNC_SECONDS = 5  # what a power cut can lose; a killed process loses nothing that it has appended
+SYNC_SECONDS = 5  # A power cut can lose this much work. A killed process loses nothing that it has appended.
 _JOURNAL, _SEALED = re.compile(r"[0-9a-f]{32}\.(\d+)\.journal"), re.compile(r"(\d+)\.(\d+)x(\d+)\.rows")
 
 
@@ -68,13 +68,13 @@ class Journal:
 
 
 class KeptRows:
-    """The sound rows in one folder. Only the holder of the output's lock may make one."""
+    """The valid rows in one folder. Only the holder of the output's lock may make one."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.files: list[RowFile] = []
         self._keys: list[Array] = []
-        self._numbers: list[Array] = []  # of the sound rows, counted through all files
+        self._numbers: list[Array] = []  # The numbers of the valid rows, counted through all files.
         self.refresh()
 
     def refresh(self) -> None:
@@ -92,19 +92,19 @@ class KeptRows:
             )
         sync(self.folder)
         for file in files[len(self.files) :]:
-            self._take_in(file)
+            self._load(file)
         self._index = KeyIndex(joined(self._keys))
         self._rows = RowFiles(self.files)
 
-    def _take_in(self, file: RowFile) -> None:
+    def _load(self, file: RowFile) -> None:
         first = sum(earlier.count for earlier in self.files)
         self.files.append(file)
         for block in file.blocks(min(file.count, file.path.stat().st_size // file.row.itemsize)):
             records = file.read(block)
             # A zero or NaN row may come from a passing fault, so it is tried again rather than kept for ever.
-            sound = np.flatnonzero((_checksums(records) == records["checksum"]) & ~unusable(records["vector"]))
-            self._keys.append(records["key"][sound])
-            self._numbers.append(first + block.start + sound)
+            valid = np.flatnonzero((_checksums(records) == records["checksum"]) & ~unusable(records["vector"]))
+            self._keys.append(records["key"][valid])
+            self._numbers.append(first + block.start + valid)
 
     def find(self, keys: Array) -> Array:
         """A number for each key, to give to `take`; -1 where it has no row."""

@@ -1,4 +1,4 @@
-"""Files of lines, read in pieces so that memory does not grow with them."""
+"""Files of lines, read in chunks so that memory does not grow with them."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from corpus_assets.core.arrays import Array, string_buffers, strings_from, to_ar
 from corpus_assets.core.cache import Cache, cache_key
 from corpus_assets.core.errors import InputChanged
 
-if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
+if TYPE_CHECKING:  # Workers import this module, and have no use for Pydantic.
     from corpus_assets.core.stage import Job
 
-PIECE_BYTES = 2 << 20  # one cache entry
-BATCH_BYTES = 1 << 18  # parsed at once: its objects stay in the processor's cache, and their memory is used again
-KEYS_VERSION = 2  # raise it when the same lines would give other keys
-Keyed = tuple[int, list[Array]]  # how many items some lines hold, and arrays of their keys
+CHUNK_BYTES = 2 << 20  # The keys of this much of a file are one cache entry.
+BATCH_BYTES = 1 << 18  # So much is parsed at once, which keeps its objects in the processor's cache.
+KEYS_VERSION = 2  # Raise it when the same lines would give other keys.
+ParsedKeys = tuple[int, list[Array]]  # The number of items in some lines, and arrays of their keys.
 
 
 @dataclass(frozen=True)
-class Lines:
+class LineRange:
     """Whole lines of a file. It can be sent to workers."""
 
     path: Path
@@ -41,31 +41,31 @@ class Lines:
         return self.stop - self.start
 
     def read(self) -> bytes:
-        """With the last line ended, too."""
+        """The last line gets a newline if it has none."""
         with open(self.path, "rb") as file:
             file.seek(self.start)
-            data = file.read(self.stop - self.start)
+            data = file.read(self.size)
         return data if data.endswith(b"\n") else data + b"\n"
 
     def split(self) -> list[bytes]:
         return BytesIO(self.read()).readlines()
 
-    def cut(self, size: int) -> list[Lines]:
-        """Into runs of this many bytes, and the rest of their last line."""
+    def cut(self, size: int) -> list[LineRange]:
+        """Ranges of about this many bytes, each extended to the end of its last line."""
         runs, start = [], self.start
         with open(self.path, "rb") as file:
             while start < self.stop:
                 file.seek(start + size)
-                runs.append(Lines(self.path, start, min(self.stop, start + size + len(file.readline()))))
+                runs.append(LineRange(self.path, start, min(self.stop, start + size + len(file.readline()))))
                 start = runs[-1].stop
         return runs
 
     def first_line(self) -> int:
         """Its number in the file, from 1. It reads all that comes before, so it is for messages."""
-        return 1 + sum(line_count(piece.read()) for piece in pieces_of(self.path, 0, self.start))
+        return 1 + sum(line_count(chunk.read()) for chunk in chunks_of(self.path, 0, self.start))
 
 
-def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines]:
+def chunks_of(path: Path, start: int = 0, stop: int | None = None) -> list[LineRange]:
     """A file or a range of it, less a byte order mark and, of a whole file, the blank lines at its end."""
     with open(path, "rb") as file:
         if stop is None:
@@ -74,26 +74,29 @@ def pieces_of(path: Path, start: int = 0, stop: int | None = None) -> list[Lines
             ending, newline, _ = tail[len(tail.rstrip()) :].partition(b"\n")
             stop += len(tail.rstrip()) + len(ending + newline)
         file.seek(start)
-        start += len(BOM) * (file.read(len(BOM)) == BOM)
-    return Lines(path, start, stop).cut(PIECE_BYTES)
+        if file.read(len(BOM)) == BOM:
+            start += len(BOM)
+    return LineRange(path, start, stop).cut(CHUNK_BYTES)
 
 
-def keys_by_piece(job: Job[Any], what: str, parse: Callable[[Lines], Keyed], pieces: Sequence[Lines]) -> list[Keyed]:
+def keys_by_chunk(
+    job: Job[Any], what: str, parse: Callable[[LineRange], ParsedKeys], chunks: Sequence[LineRange]
+) -> list[ParsedKeys]:
     """Cached by the lines' content, so a merged or grown file is not parsed again where it repeats an earlier one."""
-    cache, costs = job.cache(what, []), [2 * piece.size for piece in pieces]
-    stored = job.workers.each(partial(_store_keys, cache, parse), pieces, label=f"reading {what}", costs=costs)
-    # Through the cache, as a worker's pipe is several times slower.
-    found = {number: (key, _stored_keys(cache, key) or parse(pieces[number])) for number, key in stored}
+    cache, costs = job.cache(what, []), [2 * chunk.size for chunk in chunks]
+    stored = job.workers.each(partial(_store_keys, cache, parse), chunks, label=f"reading {what}", costs=costs)
+    # The keys come back through the cache, as a worker's pipe is several times slower.
+    found = {number: (key, _stored_keys(cache, key) or parse(chunks[number])) for number, key in stored}
     job.cache(what, [key for key, _ in found.values()])
-    return [found[number][1] for number in range(len(pieces))]
+    return [found[number][1] for number in range(len(chunks))]
 
 
-def _store_keys(cache: Cache, parse: Callable[[Lines], Keyed], piece: Lines) -> str:
-    key = _content_key(piece)
+def _store_keys(cache: Cache, parse: Callable[[LineRange], ParsedKeys], chunk: LineRange) -> str:
+    key = _content_key(chunk)
     if not cache.get(key):
-        counts, batches = zip(*map(parse, piece.cut(BATCH_BYTES)), strict=True)
-        if _content_key(piece) != key:
-            raise InputChanged(f"{piece.path} changed while it was being read. Build again once it is complete.")
+        counts, batches = zip(*map(parse, chunk.cut(BATCH_BYTES)), strict=True)
+        if _content_key(chunk) != key:
+            raise InputChanged(f"{chunk.path} changed while it was being read. Build again once it is complete.")
         found = [joined(parts) for parts in zip(*batches, strict=True)]
         with cache.create(key) as writer:
             writer.write(joined(found))
@@ -101,11 +104,11 @@ def _store_keys(cache: Cache, parse: Callable[[Lines], Keyed], piece: Lines) -> 
     return key
 
 
-def _content_key(piece: Lines) -> str:
-    return cache_key(KEYS_VERSION, xxhash.xxh3_128_hexdigest(piece.read()))
+def _content_key(chunk: LineRange) -> str:
+    return cache_key(KEYS_VERSION, xxhash.xxh3_128_hexdigest(chunk.read()))
 
 
-def _stored_keys(cache: Cache, key: str) -> Keyed | None:
+def _stored_keys(cache: Cache, key: str) -> ParsedKeys | None:
     if not (entry := cache.get(key)):
         return None
     count, sizes = entry.meta
@@ -116,18 +119,18 @@ def _line_bounds(data: bytes) -> Array:
     return np.append(0, np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1)
 
 
-def without_blank_lines(piece: Lines) -> bytes:
-    data = piece.read()
+def without_blank_lines(chunk: LineRange) -> bytes:
+    data = chunk.read()
     if np.frombuffer(data, np.uint8)[_line_bounds(data)[:-1]].min() > ord(" "):
         return data
-    return b"".join([line for line in piece.split() if not line.isspace()])
+    return b"".join([line for line in chunk.split() if not line.isspace()])
 
 
 def kept_lines(path: Path, keep: Array) -> Iterator[Array]:
     """The lines of a texts.jsonl where the mask `keep` is true, in blocks."""
     done = 0
-    for piece in pieces_of(path):
-        data = piece.read().replace(b"\r", b"")  # within a JSON string it is escaped
+    for chunk in chunks_of(path):
+        data = chunk.read().replace(b"\r", b"")  # Within a JSON string a carriage return is escaped.
         lines = strings_from(_line_bounds(data), data)
         yield string_buffers(lines.filter(to_arrow(keep[done : done + len(lines)])))[1]
         done += len(lines)
@@ -135,9 +138,9 @@ def kept_lines(path: Path, keep: Array) -> Iterator[Array]:
 
 def line_offsets(path: Path) -> Array:
     """Where each line starts, and where the last ends."""
-    pieces = pieces_of(path)
-    ends = (_line_bounds(piece.read())[1:] + piece.start for piece in pieces)
-    return np.concatenate([[pieces[0].start if pieces else 0], *ends])
+    chunks = chunks_of(path)
+    ends = (_line_bounds(chunk.read())[1:] + chunk.start for chunk in chunks)
+    return np.concatenate([[chunks[0].start if chunks else 0], *ends])
 
 
 def texts_between(path: Path, starts: Iterable[int], stops: Iterable[int]) -> list[str]:

@@ -53,7 +53,7 @@ class FeatureBank:
             ) from None
 
     def _open(self) -> None:
-        # Through one descriptor of the folder, so that a build cannot swap it between two files.
+        # Files are opened through one descriptor of the folder, so that a build cannot swap it between two of them.
         folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
 
         def opened(name: str) -> BinaryIO:
@@ -102,7 +102,7 @@ class FeatureBank:
         """
         wanted = _listed(texts)
         vectors = np.asarray(self.features).take(self.rows(wanted, as_query=as_query), axis=0)
-        self._require(wanted, row_peaks(vectors) > 0)  # a zero row was never encoded
+        self._require(wanted, row_peaks(vectors) > 0)  # A row of zeros was never encoded.
         return vectors
 
     def _require(self, texts: list[str], present: Array) -> None:

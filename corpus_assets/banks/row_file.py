@@ -20,7 +20,7 @@ BLOCK_BYTES = 2 << 20
 @dataclass(frozen=True)
 class RowFile:
     path: Path
-    offset: int  # of the first row
+    offset: int  # The position of the first row, in bytes.
     row: np.dtype[Any]
     count: int
 
@@ -62,11 +62,11 @@ class RowFiles:
 
     def __init__(self, files: Sequence[RowFile]) -> None:
         self._files = files
-        self.offsets = offsets_of([file.count for file in files])  # the number of each one's first row
+        self.offsets = offsets_of([file.count for file in files])  # The number of each file's first row.
 
     def take(self, numbers: Array) -> Array:
         holders = owners(self.offsets, numbers)
-        if len(holders) and holders.min() == holders.max():  # nearly every block, which is then copied once less
+        if len(holders) and holders.min() == holders.max():  # Nearly every block lies in one file, which saves a copy.
             return self._files[holders[0]].take(numbers - self.offsets[holders[0]])
         rows = np.empty(len(numbers), self._files[0].row)
         for _, slots in groups(holders):

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from corpus_assets.banks.episodes import Scan, scan_episodes
+from corpus_assets.banks.episodes import EpisodeScan, scan_episodes
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
     EPISODE_FILES,
@@ -34,8 +34,8 @@ from corpus_assets.core.stage import Job
 from corpus_assets.core.writing import write_and_hash
 
 T = TypeVar("T")
-Parts = list[tuple[int, int]] | None  # a manifest's `episode_parts`
-# The indexes that one run has parsed, by their sha256: a bank's checks ask for it, and then a merge does.
+Parts = list[tuple[int, int]] | None  # This is a manifest's `episode_parts`.
+# A bank's checks parse its index, and then a merge needs it, so a run keeps parsed indexes by their sha256.
 _indexes: WeakKeyDictionary[Digests, dict[str, Array]] = WeakKeyDictionary()
 
 
@@ -75,26 +75,26 @@ def keys_in(job: Job[Any], index: Path) -> Array:
 
 def repeats_in(job: Job[Any], index: Path) -> tuple[Array, Array]:
     """The rows whose key an earlier row has, and that earlier row."""
-    return once(job, [index], "repeats", lambda: KeyIndex(keys_in(job, index)).repeats())
+    return memoized(job, [index], "repeats", lambda: KeyIndex(keys_in(job, index)).repeats())
 
 
 def text_scan_of(job: Job[Any], path: Path) -> TextScan:
-    return once(job, [path], "texts", lambda: scan_texts(job, path))
+    return memoized(job, [path], "texts", lambda: scan_texts(job, path))
 
 
-def scans_of(job: Job[Any], folder: Path, parts: Parts) -> list[tuple[Scan, Scan]]:
+def scans_of(job: Job[Any], folder: Path, parts: Parts) -> list[tuple[EpisodeScan, EpisodeScan]]:
     paths = [folder / name for name in EPISODE_FILES]
-    return once(job, paths, f"episodes in {parts}", lambda: scan_episodes(job, folder, parts))
+    return memoized(job, paths, f"episodes in {parts}", lambda: scan_episodes(job, folder, parts))
 
 
-def texts_without_rows(job: Job[Any], texts: Path, folder: Path, parts: Parts) -> list[tuple[Scan, Array]]:
+def texts_without_rows(job: Job[Any], texts: Path, folder: Path, parts: Parts) -> list[tuple[EpisodeScan, Array]]:
     """Each scan of the episodes in `folder` that has texts which the file `texts` lacks, with their fingerprints."""
     paths = [texts, *(folder / name for name in EPISODE_FILES)]
-    return once(job, paths, "lacking", lambda: text_scan_of(job, texts).lacking(scans_of(job, folder, parts)))
+    return memoized(job, paths, "lacking", lambda: text_scan_of(job, texts).missing_texts(scans_of(job, folder, parts)))
 
 
-def once(job: Job[Any], paths: list[Path], purpose: str, find: Callable[[], T]) -> T:
-    """What `find` gives, unless this job's build or an earlier one of its checks has found that in these very files."""
+def memoized(job: Job[Any], paths: list[Path], purpose: str, find: Callable[[], T]) -> T:
+    """The result of `find`, which a job's build and checks share for as long as these files are unchanged."""
     key = (purpose, *map(stamp, paths))
     if key not in job.memo:
         job.memo[key] = find()
@@ -106,7 +106,7 @@ class Bank:
     def __init__(self, job: Job[Any], asset: Asset) -> None:
         self._job, self.asset, self.name = job, asset, asset.name
         self.imported = asset.manifest.kind == "imported_bank"
-        # As the recipe gives it or, for ours, relative to the output folder.
+        # An import's path is as the recipe gives it, and any other is relative to the output folder.
         self.path: str = read_json(asset.folder / IMPORT_RECORD)["path"] if self.imported else asset.name
         self.folder = job.recipe.resolve(self.path) if self.imported else asset.folder
         self.manifest = manifest_in(self.folder)
@@ -115,7 +115,7 @@ class Bank:
 
     @property
     def keys(self) -> Array:
-        """As its index gives them, in row order."""
+        """The keys of its index, in row order."""
         return keys_in(self._job, self.index)
 
     @property
@@ -141,7 +141,7 @@ class Bank:
         return self._job.recipe.resolve(folder)
 
     @property
-    def scans(self) -> list[tuple[Scan, Scan]]:
+    def scans(self) -> list[tuple[EpisodeScan, EpisodeScan]]:
         """Train and eval, for each bank whose episodes it holds."""
         folder = self.episodes
         return scans_of(self._job, folder, self.manifest.episode_parts) if folder else []

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from corpus_assets.banks.episodes import Scan
+from corpus_assets.banks.episodes import EpisodeScan
 from corpus_assets.banks.format import read_text_lines
-from corpus_assets.banks.keys import KeyIndex, fingerprints_from, joined, keys_from, spellings_of
-from corpus_assets.banks.lines import Keyed, Lines, keys_by_piece, pieces_of
+from corpus_assets.banks.keys import KeyIndex, fingerprints_from, joined, keys_from, normalized_utf8
+from corpus_assets.banks.lines import LineRange, ParsedKeys, chunks_of, keys_by_chunk
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.errors import CheckFailed
 
-if TYPE_CHECKING:  # workers import this module, and have no use for Pydantic
+if TYPE_CHECKING:  # Workers import this module, and have no use for Pydantic.
     from corpus_assets.core.stage import Job
 
 
@@ -23,7 +23,7 @@ class TextScan:
     keys: Array
     fingerprints: KeyIndex
 
-    def lacking(self, scans: Sequence[tuple[Scan, Scan]]) -> list[tuple[Scan, Array]]:
+    def missing_texts(self, scans: Sequence[tuple[EpisodeScan, EpisodeScan]]) -> list[tuple[EpisodeScan, Array]]:
         """Each scan of episodes that has texts which are not here, with their fingerprints."""
         wanted = [(scan, scan.keys["texts"]) for pair in scans for scan in pair]
         found = [(scan, keys[self.fingerprints.positions(keys) < 0]) for scan, keys in wanted]
@@ -31,19 +31,19 @@ class TextScan:
 
 
 def scan_texts(job: Job[Any], path: Path) -> TextScan:
-    found = [arrays for _, arrays in keys_by_piece(job, "texts", _text_keys, pieces_of(path))]
-    return TextScan(joined(keys for keys, _ in found), KeyIndex(joined(prints for _, prints in found)))
+    found = [arrays for _, arrays in keys_by_chunk(job, "texts", _text_keys, chunks_of(path))]
+    return TextScan(joined(keys for keys, _ in found), KeyIndex(joined(hashes for _, hashes in found)))
 
 
-def _text_keys(piece: Lines) -> Keyed:
+def _text_keys(chunk: LineRange) -> ParsedKeys:
     try:
-        texts = read_text_lines(piece.read())
+        texts = read_text_lines(chunk.read())
     except ValueError:
-        for number, line in enumerate(piece.split(), piece.first_line()):
+        for number, line in enumerate(chunk.split(), chunk.first_line()):
             try:
                 read_text_lines(line)
             except ValueError:
-                raise CheckFailed(f"{piece.path.name} line {number} is not one JSON string.") from None
+                raise CheckFailed(f"{chunk.path.name} line {number} is not one JSON string.") from None
         raise
-    spellings = spellings_of(texts)
-    return len(texts), [keys_from(spellings), fingerprints_from(spellings)]
+    encoded = normalized_utf8(texts)
+    return len(texts), [keys_from(encoded), fingerprints_from(encoded)]

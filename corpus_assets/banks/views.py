@@ -9,7 +9,7 @@ import numpy as np
 
 from corpus_assets.banks.format import read_text_lines
 from corpus_assets.banks.keys import keys_of
-from corpus_assets.banks.lines import pieces_of, texts_at
+from corpus_assets.banks.lines import chunks_of, texts_at
 from corpus_assets.banks.stored import Bank
 from corpus_assets.core import markdown
 from corpus_assets.core.arrays import Array
@@ -26,7 +26,7 @@ def _opening(vector: Array) -> str:
 
 def preview(job: Job[Any], asset: Asset) -> dict[str, str]:
     bank = Bank(job, asset)
-    texts = read_text_lines(b"".join(islice(pieces_of(bank.texts)[0].split(), PREVIEW_ROWS)))
+    texts = read_text_lines(b"".join(islice(chunks_of(bank.texts)[0].split(), PREVIEW_ROWS)))
     vectors = bank.features.read(slice(0, len(texts)))
     rows = [(row, text[:120], _opening(vectors[row])) for row, text in enumerate(texts)]
     return {"first_rows": markdown.table(("row", "text", "vector starts with"), rows)}

@@ -28,9 +28,9 @@ class DocumentRange:
     """Consecutive documents of one split. It holds no open file, so it can be sent to workers."""
 
     manifest: ExportManifest
-    folder: Path  # of the input
+    folder: Path  # The folder of the input asset.
     split: str
-    rows: range  # of the input's index
+    rows: range  # Their rows in the input's index.
     start: int  # How many tokens the split's earlier documents have.
     tokens: int
 
@@ -74,7 +74,7 @@ class DocumentRange:
         return (map(itemgetter(1), stretch) for _, stretch in groupby(numbered(), itemgetter(0)))
 
     def stream(self) -> Stream:
-        """Of token shards only."""
+        """The input's files, if it is token shards."""
         return Stream(self.folder, self.split)
 
     def ids(self) -> Iterator[Array]:

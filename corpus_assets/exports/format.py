@@ -24,21 +24,27 @@ class ExportManifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: str
     input_sha256: str
     input_dtype: str
-    masked: bool  # the input is an SFT pack
-    packed: bool  # its records hold several conversations each
+    masked: bool  # Whether the input is an SFT pack.
+    packed: bool  # Whether that pack's records hold several conversations each.
     vocab_size: int
     eos_token_id: int
     pad_token_id: int
     sequence_length: int
-    tokenizer: str  # its entry, whose folder is beside the export's
-    tokenizer_name: str | None  # what nanotron loads
-    splits: dict[str, SplitSize]  # those that have documents
+    tokenizer: str  # The tokenizer's entry, whose folder is beside the export's.
+    tokenizer_name: str | None  # The name by which nanotron loads the tokenizer.
+    splits: dict[str, SplitSize]  # Only the splits that have documents are listed.
     unpacked: bool
-    bos_token_id: int | None = None  # where one opens each document
+    bos_token_id: int | None = None  # It is set where a BOS opens each document.
 
     @property
     def dtype(self) -> np.dtype[Any]:
         return dtype_named(self.input_dtype)
+
+    @property
+    def held_out_note(self) -> list[str]:
+        """The config's comment on splits that it does not name, for layouts with a folder for each split."""
+        held_out = [split for split in self.splits if split != "train"]
+        return [f"# Held out, in folders beside train: {', '.join(held_out)}."] if held_out else []
 
     @property
     def version(self) -> str:

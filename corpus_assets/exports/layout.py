@@ -20,7 +20,7 @@ INT32_LIMIT = 1 << 31
 
 
 @dataclass(frozen=True)
-class Places:
+class ConfigPaths:
     """The folders that config lines name."""
 
     export: str
@@ -29,10 +29,10 @@ class Places:
 
 @dataclass(frozen=True)
 class Layout:
-    write: Callable[[Job[Any], DocumentRange, Path], None]  # one split, into the export's folder
-    read_back: Callable[[Job[Any], DocumentRange, Path], None]  # raises CheckFailed unless the files hold that split
-    config: Callable[[ExportManifest, Places], list[str]]
-    pitfall: Callable[[DocumentRange], str | None] = lambda _split: None  # what the trainer would get wrong
+    write: Callable[[Job[Any], DocumentRange, Path], None]  # It writes one split into the export's folder.
+    read_back: Callable[[Job[Any], DocumentRange, Path], None]  # It raises CheckFailed unless they are equal.
+    config: Callable[[ExportManifest, ConfigPaths], list[str]]
+    pitfall: Callable[[DocumentRange], str | None] = lambda _split: None  # What the trainer would get wrong.
 
 
 def require_int32(split: DocumentRange) -> None:

@@ -17,8 +17,8 @@ from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
-from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
-from corpus_assets.packs.streams import Copier
+from corpus_assets.exports.layout import ConfigPaths, Layout, raw_values, require_same
+from corpus_assets.packs.streams import FileWriter
 
 SHARD_TOKENS = 100_000_000
 HEADER_VALUES = 256
@@ -30,18 +30,18 @@ def _delimited(split: DocumentRange, start: int, stop: int) -> Iterator[Array]:
     """A BOS is the delimiter where there is one. Else, moving the last EOS to the front puts one before each."""
     if split.manifest.bos_token_id is not None:
         return split.stream().views(start, stop)
-    first = [np.array([split.manifest.eos_token_id], split.manifest.dtype)] * (start == 0)
+    first = [np.array([split.manifest.eos_token_id], split.manifest.dtype)] if start == 0 else []
     return chain(first, split.stream().views(max(start - 1, 0), stop - 1))
 
 
 def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     dtype, total = split.manifest.dtype, split.tokens
-    copier, count = Copier(job, total * dtype.itemsize), -(-total // SHARD_TOKENS)
-    # Of equal size, since the loaders refuse a last shard that is smaller than one batch.
+    writer, count = FileWriter(job, total * dtype.itemsize), -(-total // SHARD_TOKENS)
+    # The shards are of equal size, since the loaders refuse a last one that is smaller than a batch.
     for number, (start, stop) in enumerate(pairwise(total * part // count for part in range(count + 1))):
         header = np.zeros(HEADER_VALUES, "<i4")
         header[:3] = *SIGNATURES[dtype.itemsize], stop - start
-        copier.write(folder / f"{split.split}-{number:06}.bin", header.tobytes(), _delimited(split, start, stop), dtype)
+        writer.write(folder / f"{split.split}-{number:06}.bin", header.tobytes(), _delimited(split, start, stop), dtype)
 
 
 def _read_shard(path: Path) -> Array:
@@ -74,10 +74,10 @@ def pitfall(split: DocumentRange) -> str | None:
     return None
 
 
-def config(manifest: ExportManifest, places: Places) -> list[str]:
+def config(manifest: ExportManifest, folders: ConfigPaths) -> list[str]:
     names = {"train": ("-i", "--input_bin", "train_files"), "validation": ("-j", "--input_val_bin", "val_files")}
     patterns = {
-        names[split]: f"{glob.escape(places.export)}/{split}-*.bin" for split in names if split in manifest.splits
+        names[split]: f"{glob.escape(folders.export)}/{split}-*.bin" for split in names if split in manifest.splits
     }
     short, long = (" ".join(f"{key[n]} {shlex.quote(path)}" for key, path in patterns.items()) for n in (0, 1))
     needs = "# Each shard must hold more than batch size x sequence length x ranks tokens."

@@ -15,12 +15,12 @@ from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
-from corpus_assets.exports.layout import Layout, Places, raw_values, require_int32, require_same
-from corpus_assets.packs.streams import WRITE_ITEMS, Copier
+from corpus_assets.exports.layout import ConfigPaths, Layout, raw_values, require_int32, require_same
+from corpus_assets.packs.streams import WRITE_ITEMS, FileWriter
 
 MAGIC, VERSION = b"MMIDIDX\0\0", 1
 HEADER = struct.Struct("<9sQBQQ")  # magic, version, dtype code, sequences, entries of the document array
-UINT16, INT32 = 8, 4  # there is no code for uint32
+UINT16, INT32 = 8, 4  # Megatron has no dtype code for uint32.
 DTYPES: dict[int, np.dtype[Any]] = {UINT16: np.dtype("<u2"), INT32: np.dtype("<i4")}
 FLAGS = {"train": "--train-data-path", "validation": "--valid-data-path", "test": "--test-data-path"}
 
@@ -44,11 +44,11 @@ def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     require_int32(split)
     code = UINT16 if split.manifest.dtype.itemsize == 2 else INT32
     dtype, prefix, count = DTYPES[code], _prefix(split.manifest, split.split), len(split.rows)
-    copier = Copier(job, split.tokens * dtype.itemsize)
+    writer = FileWriter(job, split.tokens * dtype.itemsize)
     # Every id is below 2**31, so it has the same bytes in int32 as in the shards' uint32.
-    copier.concatenate(folder / f"{prefix}.bin", split.stream(), split.tokens)
+    writer.concatenate(folder / f"{prefix}.bin", split.stream(), split.tokens)
     header = HEADER.pack(MAGIC, VERSION, code, count, count + 1)
-    copier.write(folder / f"{prefix}.idx", header, _index_arrays(split, dtype.itemsize), np.dtype(np.uint8))
+    writer.write(folder / f"{prefix}.idx", header, _index_arrays(split, dtype.itemsize), np.dtype(np.uint8))
 
 
 def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
@@ -66,12 +66,12 @@ def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     require_same(f"{prefix}.bin", "token", [raw_values(folder / f"{prefix}.bin", DTYPES[code])], expected)
 
 
-def config(manifest: ExportManifest, places: Places) -> list[str]:
-    paths = {FLAGS[split]: f"{places.export}/{_prefix(manifest, split)}" for split in manifest.splits}
+def config(manifest: ExportManifest, folders: ConfigPaths) -> list[str]:
+    paths = {FLAGS[split]: f"{folders.export}/{_prefix(manifest, split)}" for split in manifest.splits}
     return [
         "# Arguments for Megatron-LM. Leave out --data-path and --split, which would replace these splits.",
         *(f"{flag} {shlex.quote(path)} \\" for flag, path in paths.items()),
-        f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(places.tokenizer)} \\",
+        f"--tokenizer-type HuggingFaceTokenizer --tokenizer-model {shlex.quote(folders.tokenizer)} \\",
         f"--seq-length {manifest.sequence_length}" + ("" if "validation" in manifest.splits else " --eval-iters 0"),
     ]
 

@@ -13,8 +13,8 @@ from corpus_assets.core.output.versions import VERSIONS
 from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
-from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
-from corpus_assets.packs.streams import Copier
+from corpus_assets.exports.layout import ConfigPaths, Layout, raw_values, require_same
+from corpus_assets.packs.streams import FileWriter
 
 END = np.dtype("<u8")
 
@@ -40,9 +40,9 @@ def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
         )
     ids, index, metadata = _paths(folder, split.split)
     ids.parent.mkdir()
-    copier = Copier(job, split.tokens * dtype.itemsize)
-    copier.concatenate(ids, split.stream(), split.tokens)
-    copier.write(index, b"", (edges[1:] for edges in split.edges()), END)
+    writer = FileWriter(job, split.tokens * dtype.itemsize)
+    writer.concatenate(ids, split.stream(), split.tokens)
+    writer.write(index, b"", (edges[1:] for edges in split.edges()), END)
     metadata.write_bytes(f"{name}|{dtype.itemsize}\n{split.tokens}\n{token_count_text(split.tokens)}".encode())
 
 
@@ -57,13 +57,12 @@ def read_back(_job: Job[Any], split: DocumentRange, folder: Path) -> None:
     require_same(ids.name, "token", [raw_values(ids, f"<u{int(width)}")], split.ids())
 
 
-def config(manifest: ExportManifest, places: Places) -> list[str]:
+def config(manifest: ExportManifest, folders: ConfigPaths) -> list[str]:
     name = manifest.tokenizer_name or ""
     start = "the output folder" if name.startswith(f"./{VERSIONS}/") else "the recipe's folder"
-    held_out = [split for split in manifest.splits if split != "train"]
     return [
         f"# For nanotron's YAML. The vocabulary has {manifest.vocab_size} entries, of {manifest.dtype.itemsize} bytes.",
-        *[f"# nanotron loads the tokenizer from {name}, so start it in {start}."] * name.startswith("./"),
+        *([f"# nanotron loads the tokenizer from {name}, so start it in {start}."] if name.startswith("./") else []),
         "tokenizer:",
         f"  tokenizer_name_or_path: {json.dumps(name, ensure_ascii=False)}",
         "data_stages:",
@@ -72,8 +71,8 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
         "    data:",
         "      seed: 0",
         "      dataset:",
-        f"        dataset_folder: [{json.dumps(f'{places.export}/train', ensure_ascii=False)}]",
-        *[f"# Held out, in folders beside train: {', '.join(held_out)}."] * bool(held_out),
+        f"        dataset_folder: [{json.dumps(f'{folders.export}/train', ensure_ascii=False)}]",
+        *manifest.held_out_note,
     ]
 
 

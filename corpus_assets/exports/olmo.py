@@ -18,10 +18,10 @@ from corpus_assets.core.arrays import to_arrow, to_numpy
 from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
-from corpus_assets.exports.layout import Layout, Places, raw_values, require_same
-from corpus_assets.packs.streams import COMPARE_ITEMS, Copier, blocks
+from corpus_assets.exports.layout import ConfigPaths, Layout, raw_values, require_same
+from corpus_assets.packs.streams import COMPARE_ITEMS, FileWriter, blocks
 
-PART_TOKENS = 1_000_000_000  # OLMo-core's packing counts a file's tokens in uint32
+PART_TOKENS = 1_000_000_000  # OLMo-core's packing counts a file's tokens in uint32.
 COLUMNS = ("start", "end", "id", "file", "line")
 
 
@@ -39,13 +39,13 @@ def _parts(split: DocumentRange, folder: Path) -> Iterator[tuple[DocumentRange, 
 def write(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     dtype, masked = split.manifest.dtype, split.manifest.masked
     (folder / split.split).mkdir()
-    copier = Copier(job, split.tokens * (dtype.itemsize + masked))
+    writer = FileWriter(job, split.tokens * (dtype.itemsize + masked))
     with ThreadPoolExecutor(1) as background:
         for part, (ids, documents, mask) in _parts(split, folder):
             listing = background.submit(_write_documents, part, documents)
-            copier.write(ids, b"", part.ids(), dtype)
+            writer.write(ids, b"", part.ids(), dtype)
             if masked:
-                copier.write(mask, b"", part.mask(), np.dtype(np.uint8))
+                writer.write(mask, b"", part.mask(), np.dtype(np.uint8))
             listing.result()
 
 
@@ -98,14 +98,12 @@ def pitfall(split: DocumentRange) -> str | None:
     )
 
 
-def config(manifest: ExportManifest, places: Places) -> list[str]:
+def config(manifest: ExportManifest, folders: ConfigPaths) -> list[str]:
     kind = "NumpyPaddedFSLDatasetConfig" if manifest.masked else "NumpyFSLDatasetConfig"
     ids = (
         f"vocab_size={manifest.vocab_size}, eos_token_id={manifest.eos_token_id}, pad_token_id={manifest.pad_token_id}"
     )
-    tokens, _, masks = (f"{glob.escape(places.export)}/{name}" for name in _names(manifest, "train", "*"))
-    held_out = [split for split in manifest.splits if split != "train"]
-    for_masks = [f"    label_mask_paths=sorted(glob({masks!r})),"]
+    tokens, _, masks = (f"{glob.escape(folders.export)}/{name}" for name in _names(manifest, "train", "*"))
     from_the_index = [
         "# Each conversation is an instance, as OLMo-core would part a packed one at every EOS.",
         "os.environ['OLMO_DATA_PREP_USE_ARRAY_IF_LOCAL'] = 'false'  # their ends come from the .csv.gz",
@@ -119,13 +117,13 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
         *(from_the_index if manifest.masked else []),
         f"dataset_config = {kind}(",
         f"    paths=sorted(glob({tokens!r})),",
-        *for_masks * manifest.masked,
+        *([f"    label_mask_paths=sorted(glob({masks!r})),"] if manifest.masked else []),
         f"    sequence_length={manifest.sequence_length},",
         f"    dtype=NumpyDatasetDType.{manifest.dtype.name},",
         f"    tokenizer=TokenizerConfig({ids}),",
         f"    work_dir='olmo-work-{manifest.version}',  # its cache goes by file names and sizes, not by contents",
         ")",
-        *[f"# Held out, in folders beside train: {', '.join(held_out)}."] * bool(held_out),
+        *manifest.held_out_note,
     ]
 
 

@@ -16,7 +16,7 @@ from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.stage import Job
 from corpus_assets.exports.documents import DocumentRange
 from corpus_assets.exports.format import ExportManifest
-from corpus_assets.exports.layout import Layout, Places, require_int32, require_same
+from corpus_assets.exports.layout import ConfigPaths, Layout, require_int32, require_same
 from corpus_assets.packs.documents import Spans
 from corpus_assets.sft.format import NO_LOSS
 
@@ -107,7 +107,7 @@ def read_back(job: Job[Any], split: DocumentRange, folder: Path) -> None:
     _on_parts(job, _read_part, split, folder, "checking")
 
 
-def config(manifest: ExportManifest, places: Places) -> list[str]:
+def config(manifest: ExportManifest, folders: ConfigPaths) -> list[str]:
     if not manifest.masked:
         settings = ["packing=True,", "packing_strategy='wrapped',", f"max_length={manifest.sequence_length},"]
     elif "seq_lengths" in _columns(manifest):
@@ -125,9 +125,9 @@ def config(manifest: ExportManifest, places: Places) -> list[str]:
         "from datasets import load_dataset",
         "",
         "dataset = load_dataset('parquet', data_files={",
-        *(f"    {split!r}: {f'{glob.escape(places.export)}/{split}-*.parquet'!r}," for split in manifest.splits),
+        *(f"    {split!r}: {f'{glob.escape(folders.export)}/{split}-*.parquet'!r}," for split in manifest.splits),
         "})",
-        f"tokenizer_folder = {places.tokenizer!r}",
+        f"tokenizer_folder = {folders.tokenizer!r}",
         "sft_settings = dict(  # for trl.SFTConfig",
         *(f"    {line}" for line in settings),
         ")",

@@ -13,11 +13,10 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.stage import Job, Stage, Stats, check
 from corpus_assets.exports.format import TRAINER_CONFIG
 from corpus_assets.exports.settings import PreferenceExport
-from corpus_assets.exports.views import as_preview, show
+from corpus_assets.exports.views import as_preview, show, version_paths
 from corpus_assets.preferences.format import map_examples
 from corpus_assets.sources.format import SPLITS
 from corpus_assets.tokenizer.checks import tokenizer_is_published
-from corpus_assets.tokenizer.lineage import tokenizer_for
 
 # TRL has no setting for ids that are ready, and would tokenize the text again, special tokens' spellings included.
 _TRAINERS = {
@@ -59,10 +58,8 @@ def _lines(stats: Stats, export: str, tokenizer: str) -> str:
 
 
 def config_text(job: Job[PreferenceExport], asset: Asset) -> str:
-    """With the paths of versions, which a later build cannot give other bytes."""
-    tokenizer, entry = tokenizer_for(job.store.output, asset), dict(job.recipe.assets[job.settings.input])["tokenizer"]
-    export = job.store.versions.folder(asset.name, asset.manifest.sha256)
-    return _lines(asset.manifest.stats, str(export), str(tokenizer.folder if tokenizer else job.store.output / entry))
+    paths = version_paths(job, asset, dict(job.recipe.assets[job.settings.input])["tokenizer"])
+    return _lines(asset.manifest.stats, paths.export, paths.tokenizer)
 
 
 @check()

@@ -12,27 +12,31 @@ from corpus_assets.core.manifest import Asset
 from corpus_assets.core.markdown import printable
 from corpus_assets.core.stage import Job, Shown
 from corpus_assets.exports.format import TRAINER_CONFIG, ExportManifest, read_export_manifest
-from corpus_assets.exports.layout import Places
+from corpus_assets.exports.layout import ConfigPaths
 from corpus_assets.exports.layouts import LAYOUTS
 from corpus_assets.exports.settings import Export
 from corpus_assets.tokenizer.lineage import tokenizer_for
 
 
 def write_trainer_config(folder: Path, manifest: ExportManifest) -> None:
-    """The file is hashed, so it cannot say where it is."""
-    lines = LAYOUTS[manifest.format].config(manifest, Places(".", f"../{manifest.tokenizer}"))
+    """The file is part of the asset's hash, so its paths are relative."""
+    lines = LAYOUTS[manifest.format].config(manifest, ConfigPaths(".", f"../{manifest.tokenizer}"))
     heading = (
         "# Paths start from the export's folder. `corpus-assets build` prints these lines with paths that never change."
     )
     (folder / TRAINER_CONFIG).write_bytes("\n".join([heading, *lines, ""]).encode())
 
 
+def version_paths(job: Job[Any], asset: Asset, tokenizer_entry: str) -> ConfigPaths:
+    """The folders of the export's and its tokenizer's versions, whose bytes no later build changes."""
+    tokenizer = tokenizer_for(job.store.output, asset)
+    tokenizer_folder = tokenizer.folder if tokenizer else job.store.output / tokenizer_entry
+    return ConfigPaths(str(job.store.versions.folder(asset.name, asset.manifest.sha256)), str(tokenizer_folder))
+
+
 def config_text(job: Job[Export], asset: Asset) -> str:
-    """With the paths of versions, which a later build cannot give other bytes."""
-    manifest, tokenizer = read_export_manifest(asset.folder), tokenizer_for(job.store.output, asset)
-    tokenizer_folder = tokenizer.folder if tokenizer else job.store.output / manifest.tokenizer
-    places = Places(str(job.store.versions.folder(asset.name, asset.manifest.sha256)), str(tokenizer_folder))
-    return "\n".join(LAYOUTS[manifest.format].config(manifest, places))
+    manifest = read_export_manifest(asset.folder)
+    return "\n".join(LAYOUTS[manifest.format].config(manifest, version_paths(job, asset, manifest.tokenizer)))
 
 
 def advice(job: Job[Export], asset: Asset) -> str:

@@ -16,7 +16,7 @@ from corpus_assets.loaders.dataset import TokenDataset
 from corpus_assets.loaders.errors import LoaderError
 from corpus_assets.loaders.origins import Origin, expanded
 from corpus_assets.loaders.pinning import Pinned
-from corpus_assets.loaders.windows import Rows, Windows
+from corpus_assets.loaders.windows import MappedRows, Windows
 from corpus_assets.sft.format import Pair, ids_path, mask_path
 
 
@@ -52,8 +52,8 @@ class _PairWindows(Windows):
         pairs = [Pair(prefix, length) for prefix in prefixes]
         _require_agreement(prefixes, pairs)
         length = pairs[0].sequence_length
-        ids = Rows([(pair.ids_path, pair.dtype) for pair in pairs], length)
-        self._mask = Rows([(pair.mask_path, np.dtype(np.uint8)) for pair in pairs], length)
+        ids = MappedRows([(pair.ids_path, pair.dtype) for pair in pairs], length)
+        self._mask = MappedRows([(pair.mask_path, np.dtype(np.uint8)) for pair in pairs], length)
         indexes = [pair.documents for pair in pairs]
         super().__init__(ids, length, list(zip(indexes, ids.offsets.tolist(), strict=False)))
 

@@ -14,7 +14,7 @@ from corpus_assets.core.manifest import read_manifest
 from corpus_assets.loaders.dataset import TokenDataset
 from corpus_assets.loaders.origins import Origin, expanded
 from corpus_assets.loaders.pinning import Pinned
-from corpus_assets.loaders.windows import Rows, Windows
+from corpus_assets.loaders.windows import MappedRows, Windows
 from corpus_assets.shards.format import CORPUS_MANIFEST, PERMUTED, Stream
 
 
@@ -49,7 +49,9 @@ class _ShardWindows(Windows):
             if path.stat().st_size != size:
                 raise CorpusError(f"{path} has {path.stat().st_size:,} bytes, not {size:,}. Copy or build it again.")
         length = stream.manifest["context"]
-        super().__init__(Rows([(path, stream.dtype) for path in stream.paths], length), length, [(stream.documents, 0)])
+        super().__init__(
+            MappedRows([(path, stream.dtype) for path in stream.paths], length), length, [(stream.documents, 0)]
+        )
         self._real_tokens = stream.real_tokens
         self.is_permuted = stream.manifest.items() >= PERMUTED.items()
 

@@ -16,7 +16,7 @@ from corpus_assets.loaders.pinning import map_file
 from corpus_assets.shards.format import read_spans
 
 
-class Rows:
+class MappedRows:
     """The rows of several raw files, numbered through."""
 
     def __init__(self, files: Sequence[tuple[Path, np.dtype[Any]]], length: int) -> None:
@@ -39,7 +39,7 @@ class Windows:
 
     is_permuted = False
 
-    def __init__(self, ids: Rows, length: int, indexes: Sequence[tuple[Path, int]]) -> None:
+    def __init__(self, ids: MappedRows, length: int, indexes: Sequence[tuple[Path, int]]) -> None:
         self.ids = ids
         self.count, self.length = int(ids.offsets[-1]), length
         self._unindexed = [path for path, _ in indexes if not path.exists()]

@@ -12,7 +12,7 @@ from corpus_assets.packs.documents import Documents
 from corpus_assets.packs.format import METADATA, SPLITS, TOKENS, Pack, write_array, write_epochs
 from corpus_assets.packs.opening import stats_of
 from corpus_assets.packs.settings import DocumentPack
-from corpus_assets.packs.streams import Copier
+from corpus_assets.packs.streams import FileWriter
 from corpus_assets.packs.views import preview, show
 from corpus_assets.packs.withheld import withheld_pieces, write_withheld
 
@@ -23,11 +23,11 @@ def build(job: Job[DocumentPack], folder: Path) -> Stats:
     if not train.tokens:
         raise CorpusError(f"No training document of {settings.shards} has a token before its EOS. Check its tokenizer.")
     shards, dtype, total = train.stream.manifest, train.stream.dtype, train.tokens + validation.tokens
-    copier = Copier(job, total * dtype.itemsize)
-    write_array(copier.write, folder / TOKENS, chain(train.ids(), validation.ids()), dtype, total)
+    writer = FileWriter(job, total * dtype.itemsize)
+    write_array(writer.write, folder / TOKENS, chain(train.ids(), validation.ids()), dtype, total)
     training = train.pieces(settings.max_seq_len)
     holdout = validation.pieces(settings.max_seq_len, offset=train.tokens)
-    write_epochs(copier.write, folder, training, holdout, settings.epochs, job.seed)
+    write_epochs(writer.write, folder, training, holdout, settings.epochs, job.seed)
     write_withheld(folder, withheld_pieces(job.input(settings.shards).folder, settings.max_seq_len))
     metadata = {
         "tokenizer_info": {

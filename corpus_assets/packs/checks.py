@@ -27,7 +27,7 @@ from corpus_assets.packs.streams import blocks
 from corpus_assets.tokenizer.checks import tokenizer_is_published
 
 SCAN_TOKENS = 1 << 24
-ORDER_SAMPLE = 32  # two shuffles of this many pieces or more never begin alike by chance
+ORDER_SAMPLE = 32  # Two shuffles of this many pieces or more never begin alike by chance.
 
 
 @check()
@@ -51,7 +51,7 @@ def epochs_are_permutations(job: Job[Any], asset: Asset) -> str:
             continue
         if pack.holdout_epoch or number != numbers[-1]:
             raise CheckFailed(f"epoch_{number} does not hold the same pieces as epoch_0. Restore the pack.")
-        numbers.pop()  # a would-be holdout that overlaps training is not used; `holdout_has_pieces` warns of it
+        numbers.pop()  # A last folder that overlaps training is not used, and `holdout_has_pieces` warns of it.
     if not is_imported(asset) and len(expected) >= ORDER_SAMPLE:
         orders = {pack.epoch(number).starts[:ORDER_SAMPLE].tobytes() for number in numbers}
         if len(orders) < len(numbers):

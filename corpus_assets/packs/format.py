@@ -21,11 +21,12 @@ TOKENS = "tokens.npy"
 METADATA = "metadata.json"
 STARTS = "doc_start.npy"
 LENGTHS = "doc_len.npy"
-WITHHELD = "withheld.npy"  # only in a pack that was made here, from shards with a test split
-IMPORT_RECORD = "imported_pack.json"  # all that an imported pack's asset holds
+WITHHELD = "withheld.npy"  # Only a pack that was made here, from shards with a test split, has it.
+IMPORT_RECORD = "imported_pack.json"  # The folder of an `imported_pack` holds only this.
 SPLITS = ("train", "validation")
 
-WriteFile = Callable[[Path, bytes, Iterable[Array], np.dtype[Any]], None]  # path, header, values, stored type
+# It takes the path, header, values and stored type.
+WriteFile = Callable[[Path, bytes, Iterable[Array], np.dtype[Any]], None]
 
 
 class PackTokenizer(msgspec.Struct, frozen=True):
@@ -33,7 +34,7 @@ class PackTokenizer(msgspec.Struct, frozen=True):
     name_or_path: str
     eos_token_id: Annotated[int, msgspec.Meta(ge=0)] | None
     sha256: str | None = None
-    # Where one opens each document. Another tool may record it without using it, or use it without a record.
+    # The BOS that opens each document. Another tool may record it without using it, or use it without a record.
     bos_token_id: int | None = None
 
 
@@ -66,9 +67,9 @@ class Metadata(msgspec.Struct, frozen=True):
 
 
 class ImportRecord(msgspec.Struct):
-    path: str  # as the recipe gives it
+    path: str  # It is as the recipe gives it.
     holdout_epoch: int | None
-    files: dict[str, str]  # name to sha256
+    files: dict[str, str]  # The sha256 of each file, by name.
 
 
 def write_array(write: WriteFile, path: Path, values: Iterable[Array], dtype: np.dtype[Any], count: int) -> None:
@@ -85,7 +86,7 @@ def write_epochs(write: WriteFile, folder: Path, training: Pieces, holdout: Piec
 
 def _write_shuffled(write: WriteFile, folder: Path, pieces: Pieces, generator: np.random.Generator) -> None:
     order: Array = np.arange(len(pieces), dtype=np.uint32 if len(pieces) < 2**32 else np.int64)
-    generator.shuffle(order)  # the order of `generator.permutation(n)`, in half the memory
+    generator.shuffle(order)  # This gives the order of `generator.permutation(n)` in half the memory.
     for name, values, dtype in ((STARTS, pieces.starts, "<i8"), (LENGTHS, pieces.lengths, "<i4")):
         parts = (values.take(order[first : first + 4 * CHUNK]) for first in range(0, len(order), 4 * CHUNK))
         write_array(write, folder / name, parts, np.dtype(dtype), len(order))
@@ -144,7 +145,7 @@ class Pack:
 
     def checked_epoch(self, number: int) -> Pieces:
         pieces, longest = self.epoch(number), self.metadata.max_seq_len
-        if (index := pieces.first_misfit(len(self.tokens), longest)) is not None:
+        if (index := pieces.first_out_of_range(len(self.tokens), longest)) is not None:
             raise CorpusError(
                 f"{self.folder / f'epoch_{number}'}: piece {index:,} is out of range, with the start "
                 f"{pieces.starts[index]:,} and the length {pieces.lengths[index]:,}. Pieces have {SHORTEST} to "
@@ -158,7 +159,7 @@ class Pack:
         if self.declared_holdout or not (last := self.epochs[-1]):
             return self.declared_holdout
         pieces, training = self.epoch(last), self.epoch(0)
-        # One more training order, the usual case, shows in its first pieces.
+        # Usually the last folder is one more training order, which its first pieces show at little cost.
         return None if any(part.overlaps(training).any() for part in (pieces[:CHUNK], pieces[CHUNK:])) else last
 
     @property

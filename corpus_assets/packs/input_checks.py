@@ -16,7 +16,7 @@ from corpus_assets.packs.documents import Documents
 from corpus_assets.packs.format import METADATA, SPLITS, Pack
 from corpus_assets.packs.opening import input_pack
 from corpus_assets.packs.pieces import LENGTH_BITS, Pieces
-from corpus_assets.packs.repeats import SHORTEST_REPEAT, piece_slots, repeated_in_training
+from corpus_assets.packs.repeats import SHORTEST_REPEAT, piece_buckets, repeated_in_training
 from corpus_assets.packs.settings import DocumentPack, MergedPack
 from corpus_assets.packs.streams import first_difference
 from corpus_assets.packs.withheld import read_withheld
@@ -89,10 +89,10 @@ def pieces_match_sources(job: Job[MergedPack], asset: Asset) -> str:
 
     expected: Iterator[Array] = (moved(pack.training, offset) for _, pack, offset in sources)
     trained = merged.training.sorted_keys()
-    if barred := asset.manifest.stats.get("test_pieces_removed", 0):
+    if excluded := asset.manifest.stats.get("test_pieces_removed", 0):
         offered = np.concatenate(list(expected))
         kept = np.isin(offered, trained)
-        expected = iter([offered[kept]] if np.count_nonzero(~kept) == barred else [offered])
+        expected = iter([offered[kept]] if np.count_nonzero(~kept) == excluded else [offered])
     if first_difference([trained], expected) is not None:
         raise CheckFailed("epoch_0 does not hold exactly the training pieces of the sources, less any test pieces.")
     offered = np.concatenate([moved(pack.holdout, offset) for _, pack, offset in sources])
@@ -138,7 +138,7 @@ def withheld_pieces_are_unseen(job: Job[MergedPack], asset: Asset) -> str:
     hashes = set(withheld["hash"].tolist())
     for part in pack.training.by_start() if hashes else ():
         part = part[part.lengths >= SHORTEST_REPEAT]
-        for index in np.flatnonzero(np.isin(piece_slots(pack.tokens, part), withheld["slot"])).tolist():
+        for index in np.flatnonzero(np.isin(piece_buckets(pack.tokens, part), withheld["slot"])).tolist():
             if xxhash.xxh3_64_intdigest(pack.piece(part, index).astype("<u4").tobytes()) in hashes:
                 raise CheckFailed(f"The training piece at token {part.starts[index]:,} is of a test document.")
     return f"The packs record {len(withheld):,} test pieces."

@@ -17,7 +17,7 @@ from corpus_assets.packs.opening import input_pack, is_imported, stats_of, token
 from corpus_assets.packs.pieces import MOST_TOKENS, joined
 from corpus_assets.packs.repeats import repeated_in_training
 from corpus_assets.packs.settings import MergedPack
-from corpus_assets.packs.streams import Copier
+from corpus_assets.packs.streams import FileWriter
 from corpus_assets.packs.views import preview, show
 from corpus_assets.packs.withheld import is_withheld, read_withheld, write_withheld
 
@@ -32,27 +32,27 @@ def build(job: Job[MergedPack], folder: Path) -> Stats:
         raise CorpusError(f"The packs hold {total:,} tokens; one pack holds under {MOST_TOKENS:,}. Merge fewer.")
     # No id is negative, so the type with the largest maximum holds them all.
     dtype = max((pack.tokens.dtype for pack in packs), key=lambda each: np.iinfo(each).max).newbyteorder("<")
-    copier = Copier(job, total * dtype.itemsize)
-    write_array(copier.write, folder / TOKENS, (pack.tokens for pack in packs), dtype, total)
+    writer = FileWriter(job, total * dtype.itemsize)
+    write_array(writer.write, folder / TOKENS, (pack.tokens for pack in packs), dtype, total)
     training = joined([pack.training for pack in packs], offsets)
     holdout = joined([pack.holdout for pack in packs], offsets)
     tokens, withheld = np.asarray(np.load(folder / TOKENS, mmap_mode="r")), read_withheld(packs)
     write_withheld(folder, withheld)
-    barred = is_withheld(tokens, training, withheld, packs[0].metadata.tokenizer_info.eos_token_id)
-    training = training[~barred] if barred.any() else training
+    excluded = is_withheld(tokens, training, withheld, packs[0].metadata.tokenizer_info.eos_token_id)
+    training = training[~excluded] if excluded.any() else training
     repeated = repeated_in_training(tokens, training, holdout)
-    write_epochs(copier.write, folder, training, holdout[~repeated], job.settings.epochs, job.seed)
+    write_epochs(writer.write, folder, training, holdout[~repeated], job.settings.epochs, job.seed)
     removed = {"holdout_pieces_removed": int(repeated.sum())}
-    if barred.any():
-        removed["test_pieces_removed"] = int(barred.sum())
+    if excluded.any():
+        removed["test_pieces_removed"] = int(excluded.sum())
     metadata = packs[0].raw_metadata | {
         "total_length": total,
         "layout": "document",
         "holdout_epoch": job.settings.epochs,
         "sources": [_origin(job.input(name), named[name], offset) for name, offset in zip(named, offsets, strict=True)],
     }
-    metadata.pop("test_pieces_removed", None)  # the first pack's own, if it is a merge
-    metadata.pop("vocab_size", None)  # trainers refuse it at the top level
+    metadata.pop("test_pieces_removed", None)  # The first pack has this key if it is a merge itself.
+    metadata.pop("vocab_size", None)  # Trainers refuse this key at the top level.
     write_json(folder / METADATA, metadata | removed)
     return stats_of(Pack(folder)) | removed | {"source_tokens": {name: len(named[name].tokens) for name in named}}
 

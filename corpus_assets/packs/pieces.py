@@ -9,7 +9,7 @@ import numpy as np
 
 from corpus_assets.core.arrays import Array, offsets_of
 
-SHORTEST = 2  # one token alone has nothing to predict
+SHORTEST = 2  # A piece of one token has nothing to predict.
 CHUNK = 1 << 16
 # A start and a length share one 64-bit sort key.
 LENGTH_BITS = 24
@@ -57,7 +57,7 @@ class Pieces:
         keys = self.sorted_keys()
         return (Pieces.from_keys(keys[first : first + CHUNK]) for first in range(0, len(keys), CHUNK))
 
-    def first_misfit(self, tokens: int, longest: int) -> int | None:
+    def first_out_of_range(self, tokens: int, longest: int) -> int | None:
         """The first piece that is too short or too long, or leaves an array of this many tokens."""
         for part, starts, lengths in self.chunks():
             wrong = (lengths < SHORTEST) | (lengths > longest) | (starts < 0) | (starts > tokens - lengths)

@@ -15,14 +15,14 @@ from corpus_assets.core.writing import FileRange, write_and_hash
 from corpus_assets.shards.format import Stream
 
 WRITE_ITEMS, COPY_BYTES = 1 << 22, 1 << 24
-COMPARE_ITEMS = 1 << 18  # the result of a comparison stays in the processor's cache
+COMPARE_ITEMS = 1 << 18  # The result of comparing so many stays in the processor's cache.
 
 
 def blocks(arrays: Iterable[Array], size: int) -> Iterator[Array]:
     return (array[first : first + size] for array in arrays for first in range(0, len(array), size))
 
 
-class Copier:
+class FileWriter:
     """Writes an asset's files, hashing them in the same pass, with one progress bar for all."""
 
     def __init__(self, job: Job[Any], expected_bytes: int) -> None:

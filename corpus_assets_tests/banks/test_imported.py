@@ -14,7 +14,7 @@ TEXTS = documents(12, words=5)
 
 @pytest.fixture
 def folder(project, monkeypatch):
-    monkeypatch.setattr(lines, "PIECE_BYTES", 150)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 150)
     monkeypatch.setattr(lines, "BATCH_BYTES", 60)
     monkeypatch.setattr(row_file, "BLOCK_BYTES", 50)
     project.recipe(old=write_foreign(project, "old", TEXTS))

@@ -31,7 +31,7 @@ OURS = {"encoder_fingerprint": "f" * 40, "precision": "float32"}
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(lines, "PIECE_BYTES", 300)
+    monkeypatch.setattr(lines, "CHUNK_BYTES", 300)
     monkeypatch.setattr(lines, "BATCH_BYTES", 100)
     monkeypatch.setattr(row_file, "BLOCK_BYTES", 100)
 

@@ -43,10 +43,10 @@ def test_starts_past_32_bits_are_right():
 
 def test_a_misfit_is_found_in_any_chunk_and_type():
     pieces = Pieces(np.zeros(CHUNK + 9, np.uint64), np.full(CHUNK + 9, 2, np.uint16))
-    assert pieces.first_misfit(2, 2) is None
+    assert pieces.first_out_of_range(2, 2) is None
     for start in (1, 2**63 - 1, 2**64 - 1):
         pieces.starts[CHUNK + 4] = start
-        assert pieces.first_misfit(2, 2) == CHUNK + 4
+        assert pieces.first_out_of_range(2, 2) == CHUNK + 4
 
 
 @given(*[st.lists(st.lists(st.integers(0, 1), max_size=3), max_size=4)] * 2)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from corpus_assets.banks.episodes import part_pieces
+from corpus_assets.banks.episodes import part_chunks
 from corpus_assets.banks.format import (
     BANK_MANIFEST,
     EPISODE_FILES,
@@ -23,7 +23,7 @@ from corpus_assets.banks.format import (
     index_blocks,
 )
 from corpus_assets.banks.lines import kept_lines, without_blank_lines
-from corpus_assets.banks.merge.checks import Origins, compare_duplicates, origins_of, read_back
+from corpus_assets.banks.merge.checks import SourceRows, compare_duplicates, read_back, source_rows_of
 from corpus_assets.banks.settings import MergedBank
 from corpus_assets.banks.stored import (
     Bank,
@@ -39,31 +39,32 @@ from corpus_assets.core.errors import CorpusError
 from corpus_assets.core.manifest import write_json
 from corpus_assets.core.stage import Job, Stage, Stats
 
-Write = Callable[[str, Iterable[bytes | Array]], str]  # fills the file of this name, and gives its sha256
-EpisodeFiles = tuple[list[str], list[tuple[int, int]]]  # the two files' hashes, and the sizes of their parts
+Write = Callable[[str, Iterable[bytes | Array]], str]  # It writes the file of this name, and returns its sha256.
+EpisodeFiles = tuple[list[str], list[tuple[int, int]]]  # The two files' hashes, and the sizes of their parts.
 
 
 def build(job: Job[MergedBank], folder: Path) -> Stats:
-    origins = origins_of(job)
-    banks = origins.banks
+    sources = source_rows_of(job)
+    banks = sources.banks
     encoder = _common_encoder(banks, job.settings.model_path)
     duplicates = {
-        "duplicate_rows_skipped": len(origins.repeats),
-        "duplicate_rows_inexact": compare_duplicates(job, origins),
+        "duplicate_rows_skipped": len(sources.repeats),
+        "duplicate_rows_inexact": compare_duplicates(job, sources),
     }
-    rows = int(np.count_nonzero(origins.keep))
-    hashes, parts = _write_files(job, folder, origins)
-    reader, scanned = ThreadPoolExecutor(1), Event()  # there is one progress bar, and the texts' scan has it first
-    reading = reader.submit(read_back, job, origins, feature_file(folder / FEATURES), scanned)
-    reader.shutdown(wait=False)  # an interrupt does not wait for it: it stops when the folder is removed
-    homeless = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
+    rows = int(np.count_nonzero(sources.keep))
+    hashes, parts = _write_files(job, folder, sources)
+    # There is one progress bar, and the scan of the texts uses it first.
+    reader, scanned = ThreadPoolExecutor(1), Event()
+    reading = reader.submit(read_back, job, sources, feature_file(folder / FEATURES), scanned)
+    reader.shutdown(wait=False)  # An interrupt does not wait for the reader, which stops when the folder is removed.
+    without_row = sum(len(keys) for _, keys in texts_without_rows(job, folder / TEXTS, folder, parts))
     episodes = [sum(pair[split].episodes for pair in scans_of(job, folder, parts)) for split in range(2)]
     scanned.set()
     found = reading.result()
     faults = {
-        "spot_check_mismatches": found.wrong_spots,
+        "spot_check_mismatches": found.spot_mismatches,
         "zero_rows": len(found.unusable),
-        "dataset_texts_without_bank_row": homeless,
+        "dataset_texts_without_bank_row": without_row,
     }
     manifest = complete_manifest(rows, train_sha256=hashes[0], eval_sha256=hashes[1], episode_parts=parts, **encoder)
     manifest |= duplicates | {
@@ -116,16 +117,16 @@ def _common_prompts(banks: Sequence[Bank]) -> tuple[str, str] | None:
     return next((bank.manifest.prompts for bank in [*with_queries, *known] if bank.manifest.prompts), None)
 
 
-def _write_files(job: Job[MergedBank], folder: Path, origins: Origins) -> EpisodeFiles:
+def _write_files(job: Job[MergedBank], folder: Path, sources: SourceRows) -> EpisodeFiles:
     abandoned = Event()
 
     def write_small(name: str, blocks: Iterable[bytes | Array]) -> str:
         return write_hashed(job, folder / name, _until(abandoned, blocks))
 
-    with ThreadPoolExecutor(1) as background:  # the rows wait for their hash and the disk, which leaves a core free
+    with ThreadPoolExecutor(1) as background:  # Writing the rows leaves a core free for the other files.
         try:
-            small_files = background.submit(_write_small_files, job, folder, origins, write_small)
-            write_hashed(job, folder / FEATURES, _feature_blocks(job, origins), evict=True)
+            small_files = background.submit(_write_small_files, job, folder, sources, write_small)
+            write_hashed(job, folder / FEATURES, _feature_blocks(job, sources), evict=True)
             return small_files.result()
         finally:
             abandoned.set()
@@ -138,21 +139,21 @@ def _until(abandoned: Event, blocks: Iterable[bytes | Array]) -> Iterator[bytes 
         yield block
 
 
-def _feature_blocks(job: Job[MergedBank], origins: Origins) -> Iterator[bytes | Array]:
-    numbers, first = np.flatnonzero(origins.keep), origins.banks[0]
+def _feature_blocks(job: Job[MergedBank], sources: SourceRows) -> Iterator[bytes | Array]:
+    numbers, first = np.flatnonzero(sources.keep), sources.banks[0]
     yield features_header(len(numbers), first.manifest.hidden_size)
     for block in first.features.blocks(len(numbers)):
         job.observer.progress("copying rows", block.start, len(numbers))
-        yield origins.rows.take(numbers[block])
+        yield sources.rows.take(numbers[block])
 
 
-def _write_small_files(job: Job[MergedBank], folder: Path, origins: Origins, write: Write) -> EpisodeFiles:
-    kept = origins.kept_by_bank()
+def _write_small_files(job: Job[MergedBank], folder: Path, sources: SourceRows, write: Write) -> EpisodeFiles:
+    kept = sources.kept_by_bank()
     write(TEXTS, (block for bank, keep in kept for block in kept_lines(bank.texts, keep)))
     write(LENGTHS, (bank.lengths[keep] for bank, keep in kept))
-    write(INDEX, index_blocks(origins.kept_keys))
-    repeats_in(job, folder / INDEX)  # while a core is free; the checks will find it done
-    train, evaluation = (_write_episodes(name, origins.banks, write) for name in EPISODE_FILES)
+    write(INDEX, index_blocks(sources.kept_keys))
+    repeats_in(job, folder / INDEX)  # The checks need this, and a core is free now.
+    train, evaluation = (_write_episodes(name, sources.banks, write) for name in EPISODE_FILES)
     return [train[0], evaluation[0]], list(zip(train[1], evaluation[1], strict=True))
 
 
@@ -163,10 +164,10 @@ def _write_episodes(name: str, banks: Sequence[Bank], write: Write) -> tuple[str
     def blocks() -> Iterator[bytes]:
         for bank in banks:
             folder = bank.episodes
-            for pieces in part_pieces(folder, split, bank.manifest.episode_parts) if folder else []:
+            for chunks in part_chunks(folder, split, bank.manifest.episode_parts) if folder else []:
                 sizes.append(0)
-                for piece in pieces:
-                    block = without_blank_lines(piece)
+                for chunk in chunks:
+                    block = without_blank_lines(chunk)
                     sizes[-1] += len(block)
                     yield block
 

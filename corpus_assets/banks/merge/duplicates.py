@@ -10,7 +10,7 @@ from corpus_assets.banks.format import cosines, differ
 from corpus_assets.banks.row_file import RowFiles
 from corpus_assets.core.arrays import Array, owners
 
-READ_COST = 250  # of one scattered row, in the workers' units
+READ_COST = 250  # The cost of reading one row on its own, in the units of `Workers.map`.
 
 
 @dataclass(frozen=True)

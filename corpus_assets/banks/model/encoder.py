@@ -48,10 +48,10 @@ def devices_for(setting: str) -> list[str]:
 
 
 class Encoder:
-    """Threads may share one."""
+    """A tokenizer, and a copy of the model on each device. Threads may share one."""
 
     def __init__(self, folder: Path, settings: FeatureBank, *, framed: bool, classifying: bool = False) -> None:
-        transformers.logging.set_verbosity_error()  # what matters becomes an error of ours
+        transformers.logging.set_verbosity_error()  # The warnings that matter become errors of ours.
         transformers.logging.disable_progress_bar()
         self.devices = devices_for(settings.device)
         self.on_cpu = self.devices == ["cpu"]
@@ -88,7 +88,7 @@ class Encoder:
                 return_special_tokens_mask=True,
             )
 
-    def unpooled_tokens(self, prompt: str) -> int:
+    def prompt_tokens(self, prompt: str) -> int:
         """How many tokens at the start of a text with this prompt are left out of the pooling."""
         [ids] = self._encoded([prompt], None)["input_ids"]
         if self.limit <= len(ids):
@@ -129,10 +129,10 @@ class Encoder:
         found = self._cut_ids([prompt + text for text in texts], 5 * (self.limit + CUT_MARGIN), self.limit + 1)
         return sum(len(ids) > self.limit for ids in found)
 
-    def rows(self, ids: Array, unpooled: int, thread: int = 0) -> Array:
+    def rows(self, ids: Array, prompt_tokens: int, thread: int = 0) -> Array:
         """The rows of a batch of texts of one length. Each thread keeps to one device."""
         with self._outputs(ids, np.ones_like(ids), thread) as outputs:
-            return self._head.rows(outputs.last_hidden_state, unpooled)
+            return self._head.rows(outputs.last_hidden_state, prompt_tokens)
 
     def logits(self, texts: Sequence[Array], thread: int = 0) -> Array:
         """Of an encoder that is `classifying`. The texts must have one length, unless it `ignores_padding`."""
@@ -161,7 +161,7 @@ class Encoder:
 
     @staticmethod
     def use_threads(count: int) -> None:
-        """For what the calling thread runs."""
+        """Set how many cores torch uses for the calling thread's work."""
         torch.set_num_threads(count)
 
 
@@ -228,7 +228,7 @@ def _multiply_with_onednn(model: Any) -> None:
         return
     small = model.num_parameters() <= SMALL_MODEL_PARAMETERS
     for module in model.modules():
-        if type(module) is Conv1D:  # GPT-2's linear layer, with its weight transposed
+        if type(module) is Conv1D:  # This is GPT-2's linear layer, whose weight is transposed.
             module.weight.data = module.weight.t().contiguous().t()
         elif type(module) is not torch.nn.Linear:
             continue
@@ -243,7 +243,7 @@ def _onednn_works(dtype: torch.dtype) -> bool:
     try:
         reordered = torch.ops.mkldnn._reorder_linear_weight(weight, CPU_BATCH_TOKENS)
         return all(torch.equal(_linear(each, None, x), x @ weight.T) for each in (weight, reordered))
-    except (AttributeError, RuntimeError, TypeError):  # also on a processor that has no bfloat16
+    except (AttributeError, RuntimeError, TypeError):  # A processor without bfloat16 raises one too.
         return False
 
 

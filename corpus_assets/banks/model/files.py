@@ -20,7 +20,7 @@ from corpus_assets.core.output.lock import Choice
 from corpus_assets.core.stage import Job
 
 PIN = "model.json"
-ENCODER_VERSION = 1  # raise it only when rows were wrong: every bank is then encoded again
+ENCODER_VERSION = 1  # Raise it only when rows were wrong, as every bank is then encoded again.
 _DESCRIPTIONS = (
     *(MODULES, "config.json", "config_sentence_transformers.json", "sentence_*_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
@@ -40,14 +40,14 @@ class Prompts(NamedTuple):
 class Pin(msgspec.Struct, frozen=True, omit_defaults=True):
     """One exact model."""
 
-    model: str  # with the next, as the recipe gives them
+    model: str  # This and `revision` are as the recipe gives them.
     revision: str | None
-    commit: str | None  # on the hub; none for a folder
-    pooling: str  # its own
-    files: dict[str, str]  # path within the model, to sha256
+    commit: str | None  # The hub's commit, or None for a local folder.
+    pooling: str  # The pooling that the model declares.
+    files: dict[str, str]  # The sha256 of each file, by its path within the model.
     # The document and query prompts that it declares. An entry that release 0.1.0 encoded without them has none.
     prompts: tuple[str | None, str | None] | None = None
-    framed: bool = False  # a plain model is given its tokenizer's special tokens, as `cls` pooling needs
+    framed: bool = False  # Whether a plain model gets its tokenizer's special tokens, which `cls` pooling needs.
 
     def pooling_for(self, settings: FeatureBank) -> str:
         return settings.pooling or self.pooling
@@ -121,7 +121,7 @@ def folder_of(pin: Pin, local: Path, hash_all: Hasher) -> Path:
         return local
     from huggingface_hub import snapshot_download
 
-    with suppress(OSError):  # not in this machine's cache
+    with suppress(OSError):  # The model is not in this machine's cache.
         cached = snapshot_download(pin.model, revision=pin.commit, allow_patterns=[*pin.files], local_files_only=True)
         if model_hashes(Path(cached), hash_all) == pin.files:
             return Path(cached)
@@ -194,7 +194,7 @@ def download_model(name: str, revision: str | None, *, field: str = "model", els
                 fetch(_PICKLED)
             if else_fetch and not _weights(folder):
                 fetch(else_fetch)
-    except Exception as error:  # the hub's client raises its HTTP library's errors too
+    except Exception as error:  # The hub's client raises its HTTP library's errors too.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise CorpusError(
             f"`{field}: {name}` is no folder here, and the hub said: {reason} Check the spelling (owner/name), "

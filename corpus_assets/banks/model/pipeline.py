@@ -23,8 +23,8 @@ _POOLING_FLAGS = {
     "weightedmean_tokens": "weighted_mean",
     "lasttoken": "last",
 }
-_DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # as sentence-transformers' `encode_document` looks for them
-_PASSED_ON = ("model", "tokenizer", "processor", "config", "processing")  # with `_args` or `_kwargs`
+_DOCUMENT_PROMPTS = ("document", "passage", "corpus")  # sentence-transformers looks for these, in this order.
+_PASSED_ON = ("model", "tokenizer", "processor", "config", "processing")  # Each is followed by `_args` or `_kwargs`.
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,12 @@ class Pipeline:
     special_tokens: bool = False
     max_tokens: int | None = None
     lower_case: bool = False
-    prompt: str = ""  # the one that it uses where none is asked for
+    prompt: str = ""  # The prompt that the model uses where none is asked for.
     document_prompt: str | None = None
     query_prompt: str | None = None
     pool_prompt: bool = True
-    later: list[tuple[str, Path]] = field(default_factory=list)  # modules after the pooling: class and folder
-    dimensions: int | None = None  # what the vector is cut to
+    later: list[tuple[str, Path]] = field(default_factory=list)  # The class and folder of each later module.
+    dimensions: int | None = None  # The vector is cut to this many values.
 
 
 def module_folders(folder: Path) -> list[tuple[str, Path]]:

@@ -45,7 +45,7 @@ class Head:
         vectors = torch.cat([_POOLINGS[name](states, skipped) for name in self._poolings], dim=1).cpu()
         for layer in self._layers:
             vectors = layer(vectors)
-        # In float64, where no finite float32 overflows when squared.
+        # The norm is taken in float64, where no finite float32 overflows when it is squared.
         return functional.normalize(vectors[:, : self._dimensions].double(), eps=1e-300).numpy().astype(HALF)
 
 

@@ -18,14 +18,14 @@ from corpus_assets.banks.keys import KEY, KeyIndex, joined, keys_of
 from corpus_assets.banks.model.files import Prompts
 from corpus_assets.core.arrays import Array, groups
 
-DOCUMENT, QUERY, SPELLED_OUT = range(3)  # the last has its prompt in its text
+DOCUMENT, QUERY, SPELLED_OUT = range(3)  # A SPELLED_OUT row has its prompt in its text.
 
 
 @dataclass(frozen=True)
 class Prompted:
-    prompts: tuple[str, str, str]  # by role
-    roles: Array  # of each row
-    kept_keys: Array  # under which each row is kept: a vector belongs to a text with its prompt
+    prompts: tuple[str, str, str]  # One for each role.
+    roles: Array  # One for each row.
+    kept_keys: Array  # A vector belongs to a text with its prompt, so it is kept under a key of both.
 
 
 def prompted(keys: Array, roles: Array, prompts: Prompts, default: str) -> Prompted:
@@ -40,18 +40,18 @@ def prompted(keys: Array, roles: Array, prompts: Prompts, default: str) -> Promp
 
 
 def stored_prompted(folder: Path, manifest: BankManifest, keys: Array, default: str) -> Prompted:
-    """Of a bank that has been built."""
+    """The prompts and roles that a built bank records."""
     path = folder / QUERY_ROWS
     roles = np.fromfile(path, np.uint8) if path.exists() else np.zeros(len(keys), np.uint8)
     return prompted(keys, roles, Prompts(*manifest.prompts or (default, default)), default)
 
 
 class QueryTexts:
-    """Of the episodes in one folder."""
+    """Which texts of the episodes in a folder are queries, candidates or both."""
 
     def __init__(self, folder: Path, query_prompt: str) -> None:
         candidates = KeyIndex(joined(map(keys_of, episode_texts(folder, "candidates"))))
-        self.spelled_out: list[str] = []  # the queries that are candidates too, after their prompt
+        self.spelled_out: list[str] = []  # Each query that is also a candidate, with its prompt before it.
         self._only_queries = []
         for texts in episode_texts(folder, "queries"):
             keys = keys_of(texts)
