@@ -76,7 +76,7 @@ def build(job: Job[FeatureBank], folder: Path) -> Stats:
     hidden = kept.files[-1].row["vector"].shape[0]
     lengths = np.zeros(len(keys), LENGTH)
     write_hashed(
-        job, folder / FEATURES, _feature_blocks(job, kept, kept.find(wanted.kept_keys), hidden, lengths), evict=True
+        job, folder / FEATURES, _feature_blocks(job, kept, kept.find(wanted.kept_keys), hidden, lengths), direct=True
     )
     if cut := count_cut(job, model, folder / TEXTS, wanted, lengths):
         job.observer.note(f"{cut:,} of {len(keys):,} texts are cut at {lengths.max():,} tokens.")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from corpus_assets.core.arrays import Array, groups, offsets_of, owners
+from corpus_assets.core.direct import open_direct, read_direct
 from corpus_assets.core.errors import InputChanged
 
 BLOCK_BYTES = 2 << 20
@@ -32,10 +33,13 @@ class RowFile:
     def read(self, block: slice) -> Array:
         return self._runs([(block.start, block.stop - block.start)])
 
-    def map(self, block: slice) -> Array:
-        """The same without a copy. Only for our own files: another program could cut one short and crash the reader."""
-        start, size = self.offset + block.start * self.row.itemsize, (block.stop - block.start) * self.row.itemsize
-        return np.frombuffer(np.memmap(self.path, np.uint8, "r", start, size).data, self.row)
+    def read_from_disk(self, block: slice) -> Array:
+        """The same past the page cache, which would only give back what was handed to it."""
+        count, size = block.stop - block.start, self.row.itemsize
+        with open_direct(self.path, "r") as file:
+            data = read_direct(file, self.offset + block.start * size, count * size)
+        self._require(count, len(data))
+        return np.frombuffer(data.data, self.row)
 
     def take(self, rows: Array) -> Array:
         if not len(rows):
@@ -51,10 +55,13 @@ class RowFile:
         free, size = rows.reshape(-1).view(np.uint8).data, self.row.itemsize
         with open(self.path, "rb", buffering=0) as file:
             for first, count in runs:
-                if os.preadv(file.fileno(), [free[: count * size]], self.offset + first * size) != count * size:
-                    raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")
+                self._require(count, os.preadv(file.fileno(), [free[: count * size]], self.offset + first * size))
                 free = free[count * size :]
         return rows
+
+    def _require(self, count: int, bytes_read: int) -> None:
+        if bytes_read != count * self.row.itemsize:
+            raise InputChanged(f"{self.path} was cut short while it was being read. Build again.")
 
 
 class RowFiles:

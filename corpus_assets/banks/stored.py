@@ -28,6 +28,7 @@ from corpus_assets.banks.row_file import RowFile
 from corpus_assets.banks.text_scan import TextScan, scan_texts
 from corpus_assets.core.arrays import Array
 from corpus_assets.core.digests import Digests, stamp
+from corpus_assets.core.direct import write_direct
 from corpus_assets.core.errors import InputChanged
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job
@@ -50,9 +51,9 @@ def feature_file(path: Path) -> RowFile:
     return RowFile(path, features.offset, np.dtype((HALF, (features.shape[1],))), len(features))
 
 
-def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array], *, evict: bool = False) -> str:
+def write_hashed(job: Job[Any], path: Path, blocks: Iterable[bytes | Array], *, direct: bool = False) -> str:
     """Write an output file, and tell the job its hash so that the file is not read for it."""
-    sha256 = write_and_hash(path, blocks, evict=evict)
+    sha256 = write_direct(path, blocks) if direct else write_and_hash(path, blocks)
     job.hashed(path, sha256)
     return sha256
 

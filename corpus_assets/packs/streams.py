@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from corpus_assets.core.arrays import Array
+from corpus_assets.core.direct import write_direct
 from corpus_assets.core.stage import Job
-from corpus_assets.core.writing import FileRange, write_and_hash
+from corpus_assets.core.writing import FileRange, concatenate_and_hash
 from corpus_assets.shards.format import Stream
 
-WRITE_ITEMS, COPY_BYTES = 1 << 22, 1 << 24
+WRITE_ITEMS, COPY_BYTES = 1 << 22, 1 << 25
 COMPARE_ITEMS = 1 << 18  # The result of comparing so many stays in the processor's cache.
+
+Part = TypeVar("Part", Array, FileRange)
 
 
 def blocks(arrays: Iterable[Array], size: int) -> Iterator[Array]:
@@ -32,7 +35,7 @@ class FileWriter:
 
     def write(self, path: Path, header: bytes, values: Iterable[Array], dtype: np.dtype[Any]) -> None:
         stored = (np.ascontiguousarray(block, dtype) for block in blocks(values, WRITE_ITEMS))
-        self._write(path, chain([header], stored))
+        self._job.hashed(path, write_direct(path, chain([header], self._with_progress(stored))))
 
     def concatenate(self, path: Path, stream: Stream, tokens: int) -> None:
         """Write the first tokens of a split of shards, byte for byte."""
@@ -42,16 +45,13 @@ class FileWriter:
             for shard, size in zip(stream.paths, sizes.tolist(), strict=True)
             for start in range(0, size, COPY_BYTES)
         )
-        self._write(path, ranges)
+        self._job.hashed(path, concatenate_and_hash(path, self._with_progress(ranges)))
 
-    def _write(self, path: Path, parts: Iterable[bytes | Array | FileRange]) -> None:
-        def with_progress() -> Iterator[bytes | Array | FileRange]:
-            for part in parts:
-                yield part
-                self._done += len(part) if isinstance(part, bytes) else part.nbytes
-                self._job.observer.progress("writing", min(self._done, self._total), self._total)
-
-        self._job.hashed(path, write_and_hash(path, with_progress(), evict=True))
+    def _with_progress(self, parts: Iterable[Part]) -> Iterator[Part]:
+        for part in parts:
+            yield part
+            self._done += part.nbytes
+            self._job.observer.progress("writing", min(self._done, self._total), self._total)
 
 
 def first_difference(found: Iterable[Array], expected: Iterable[Array]) -> int | None:

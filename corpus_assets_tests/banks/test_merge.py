@@ -10,6 +10,7 @@ import pytest
 from corpus_assets.banks import lines, row_file
 from corpus_assets.banks.merge import build as merge
 from corpus_assets.banks.merge import checks as merge_checks
+from corpus_assets.core import direct
 from corpus_assets.core.parallel import workers
 from corpus_assets_tests.banks.samples import (
     edit_json,
@@ -78,7 +79,8 @@ def test_rows_are_copied_in_order_and_duplicates_skipped(project):
 
 
 @pytest.mark.parametrize("hidden", [1, 383, 2560])
-def test_rows_of_any_width_are_merged(project, hidden):
+def test_rows_of_any_width_cross_the_write_buffers(project, monkeypatch, hidden):
+    monkeypatch.setattr(direct, "BUFFER_BYTES", direct.PAGE)
     two_banks(project, {"hidden": hidden}, {"hidden": hidden})
     project.build()
     assert rows_by_text(project.output / "both") == {text: vector(text, hidden).tobytes() for text in [*A, *B]}

@@ -126,7 +126,7 @@ def _write_files(job: Job[MergedBank], folder: Path, sources: SourceRows) -> Epi
     with ThreadPoolExecutor(1) as background:  # Writing the rows leaves a core free for the other files.
         try:
             small_files = background.submit(_write_small_files, job, folder, sources, write_small)
-            write_hashed(job, folder / FEATURES, _feature_blocks(job, sources), evict=True)
+            write_hashed(job, folder / FEATURES, _feature_blocks(job, sources), direct=True)
             return small_files.result()
         finally:
             abandoned.set()

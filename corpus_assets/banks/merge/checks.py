@@ -21,7 +21,6 @@ from corpus_assets.core.arrays import Array, owners, scrambled, union_of
 from corpus_assets.core.errors import CheckFailed
 from corpus_assets.core.manifest import Asset, read_json
 from corpus_assets.core.stage import Job, check
-from corpus_assets.core.writing import evict_from_page_cache
 
 SPOT_ROWS = 2000
 
@@ -101,11 +100,10 @@ def read_back(job: Job[Any], sources: SourceRows, features: RowFile, shown: Even
         spotted = np.empty(len(spots), features.row)
 
         def predicate(block: slice) -> Array:
-            rows, own = features.map(block), slice(*spots.searchsorted([block.start, block.stop]))
+            rows, own = features.read_from_disk(block), slice(*spots.searchsorted([block.start, block.stop]))
             zero[block], spotted[own] = unusable(rows), rows[spots[own] - block.start]
             return differ(rows, sources.rows.take(numbers[block]))
 
-        evict_from_page_cache(features.path)
         wrong = rows_where(job, predicate, features, shown)
         spot_mismatches = int(np.count_nonzero(differ(spotted, sources.rows.take(numbers[spots]))))
         return ReadBack(wrong, unusable_rows(job, features, lambda: np.flatnonzero(zero)), len(spots), spot_mismatches)
