@@ -24,10 +24,9 @@ class SourceSample:
 
     def choose(self, reader: Reader) -> None:
         rows = kept_rows(self._source, 3 if self._bytes == MOST_BYTES else 1).get(self._source.name, [])
-        shallow = [(pick, size) for place, size in rows if (pick := Pick(place)).depth <= SHALLOW_SECONDS]
-        total = sum(min(size, ROW_CHARS) for _, size in shallow)
-        count = -(-len(shallow) * self._bytes // max(total, 1))
-        self._picks = [shallow[at][0] for at in spread(len(shallow), count)]
+        total = sum(min(size, ROW_CHARS) for _, size in rows)
+        picks = (Pick(rows[at][0]) for at in spread(len(rows), -(-len(rows) * self._bytes // max(total, 1))))
+        self._picks = [pick for pick in picks if pick.depth <= SHALLOW_SECONDS]
         reader.choose(self._picks, is_needed=True)
 
     def rate_of(self, tokenizer: Asset) -> TokenRate | None:
