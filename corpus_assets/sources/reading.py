@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,9 +63,6 @@ class WorkUnit:
     def read_edits(self) -> Edits:
         pairs = zip(self.pieces, self.firsts, strict=True)
         return joined_edits([read_edits(piece.edits, first) for piece, first in pairs if piece.edits])
-
-    def name_at(self, index: int) -> str:
-        return self.pieces[bisect_right(self.firsts, index) - 1].handle.name
 
     def require_unchanged(self) -> None:
         for piece in self.pieces:

@@ -71,15 +71,16 @@ def band_keys(sizes: Array, sketches: Array, width: int) -> Array:
     """BANDS + 1 keys for each row. The first covers all the others, so that copies always meet."""
     starts, values = offsets_of(sizes)[:-1], sketches.astype(np.uint32)
     multipliers = scrambled(np.arange(BANDS * width), 3).astype(np.uint32) | np.uint32(1)  # Odd ones permute.
-    keys = np.zeros((BANDS + 1, len(sizes)), np.uint64)
+    keys = np.empty((BANDS + 1, len(sizes)), np.uint32)
     for rows, least_of in _minimizers(starts, sizes, values):
-        own = np.zeros((BANDS, len(rows)), np.uint64)
-        for number, multiplier in enumerate(multipliers):
-            own[number // width] += least_of(multiplier)
-            own[number // width] *= np.uint64(0x9E3779B97F4A7C15)
+        own = np.zeros((BANDS, len(rows)), np.uint32)
+        for band, of_band in zip(own, multipliers.reshape(BANDS, width), strict=True):
+            for multiplier in of_band:
+                band += least_of(multiplier)
+                band *= np.uint32(0x9E3779B1)
         keys[1:, rows] = own
-    keys[0] = np.add.reduceat(sketches, starts) * np.uint64(0x9E3779B97F4A7C15)
-    return (keys >> np.uint64(32)).astype(np.uint32)
+    keys[0] = np.add.reduceat(sketches, starts) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    return keys
 
 
 def _minimizers(starts: Array, sizes: Array, values: Array) -> Iterator[tuple[Array, Callable[[np.uint32], Array]]]:
@@ -94,7 +95,7 @@ def _minimizers(starts: Array, sizes: Array, values: Array) -> Iterator[tuple[Ar
     for height, rows in groups(heights):
         if height:
             matrix = values[starts[rows] + np.minimum(np.arange(height)[:, None], sizes[rows] - 1)]
-            yield rows, partial(_least_by_column, matrix)
+            yield rows, partial(_least_by_column, matrix, np.empty_like(matrix))
         else:
             own = values if len(rows) == len(sizes) else values[ranges(starts[rows], sizes[rows])]
             yield rows, partial(_least_by_row, own, np.empty_like(own), offsets_of(sizes[rows])[:-1])
@@ -104,8 +105,8 @@ def _least_by_row(values: Array, buffer: Array, starts: Array, multiplier: np.ui
     return np.minimum.reduceat(np.multiply(values, multiplier, out=buffer), starts)
 
 
-def _least_by_column(matrix: Array, multiplier: np.uint32) -> Array:
-    return (matrix * multiplier).min(axis=0)
+def _least_by_column(matrix: Array, buffer: Array, multiplier: np.uint32) -> Array:
+    return np.multiply(matrix, multiplier, out=buffer).min(axis=0)
 
 
 def footprints(sizes: Array, sketches: Array) -> Array:

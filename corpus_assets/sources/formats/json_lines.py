@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from corpus_assets.sources.formats import base
-from corpus_assets.sources.formats.base import END, Block, Layout, Range, Wanted
+from corpus_assets.sources.formats.base import END, MAX_NESTING, Block, Layout, Range, Wanted
 from corpus_assets.sources.formats.json_rows import Row, fill_columns, layouts_of, parse_rows, too_deep
 from corpus_assets.sources.formats.streams import Input
 
@@ -60,7 +60,7 @@ def _parse_lines(data: bytes) -> tuple[list[Row], Block]:
     lines = io.BytesIO(data).readlines()
     with suppress(ValueError, RecursionError):  # Nearly every block has no blank or bad line to account for.
         rows: list[Row] = list(map(msgspec.json.Decoder(dict).decode, lines))
-        if not too_deep(rows):
+        if not too_deep([row for row, line in zip(rows, lines, strict=True) if len(line) > 2 * MAX_NESTING]):
             return rows, Block(len(rows), {}, np.arange(len(rows)), len(rows))
     rows, block = parse_rows(line.removesuffix(b"\n") for line in lines)
     block.line_count = len(lines)
