@@ -33,11 +33,12 @@ class Training:
     special_tokens: list[str]
 
 
-def train(task: Training) -> tuple[bytes, str]:
-    """tokenizer.json, and the name of the trainer that made its merges."""
+def train(task: Training) -> tuple[bytes, str, float]:
+    """tokenizer.json, the name of the trainer that made its merges, and the share of the sample that it read."""
     wanted = task.vocab_size - 256 - len(task.special_tokens)
     enough = FAST_BYTES_PER_ENTRY * task.vocab_size * max(1, task.vocab_size / FAST_ENTRIES)
-    large = sum(path.stat().st_size for path in task.sample) >= enough
+    size = sum(path.stat().st_size for path in task.sample)
+    large = size >= enough
     # Thinning does not change the choice of trainer, as gigatoken needs half the memory of `tokenizers` for phrases.
     with _silenced():
         sample = thinned(task.sample)
@@ -45,7 +46,8 @@ def train(task: Training) -> tuple[bytes, str]:
     trainer = "tokenizers" if merges is None else "gigatoken"
     if merges is None:
         merges = reference_merges(sample, wanted)
-    return assemble(merges, task.special_tokens, task.vocab_size).to_str().encode(), trainer
+    share = sum(path.stat().st_size for path in sample) / size
+    return assemble(merges, task.special_tokens, task.vocab_size).to_str().encode(), trainer, share
 
 
 def assemble(merges: Merges, special_tokens: list[str], vocab_size: int) -> Tokenizer:

@@ -91,8 +91,12 @@ def _trained(job: Job[Tokenizer]) -> Vocabulary:
         sample = draw_sample(job, ledger, scratch)
         size = sum(sample.bytes_by_file.values())
         task = Training(sample.paths, job.settings.vocab_size, job.settings.all_special_tokens)
-        [(tokenizer_json, trainer)] = job.workers.map(train, [task], label="training", costs=[size * 2])
-    job.work[f"bytes_trained_by_{trainer}"] += size
+        [(tokenizer_json, trainer, share)] = job.workers.map(train, [task], label="training", costs=[size * 2])
+    job.work[f"bytes_trained_by_{trainer}"] += round(size * share)
+    if share < 1:
+        job.observer.note(
+            f"The sample has much text without spaces. To stay within memory, training read an even {share:.0%} of it."
+        )
     sizes = {"sample_rows_by_file": sample.rows_by_file, "sample_utf8_bytes_by_file": sample.bytes_by_file}
     return Vocabulary(tokenizer_json, sizes | _circumstances(job))
 
