@@ -1,6 +1,7 @@
 """Running checks, and the one check that every asset has."""
 
 from __future__ import annotations
+from corpus_assets.core.markdown import singular
 
 from pkgutil import resolve_name
 from typing import Any
@@ -59,7 +60,7 @@ def checks_of(settings: Settings) -> list[Check]:
 def run_check(check: Check, job: Job[Any], asset: Asset) -> CheckResult:
     blocking = check.blocks(job.settings)
     try:
-        return CheckResult(True, blocking, check.run(job, asset))
+        return CheckResult(True, blocking, singular(check.run(job, asset)))
     except InputChanged as error:
         # A stale asset is not a damaged one: its bytes still are those that the check judged.
         if recorded := asset.manifest.checks.get(check.name):
@@ -68,7 +69,7 @@ def run_check(check: Check, job: Job[Any], asset: Asset) -> CheckResult:
             return CheckResult(False, False, "Never run, as an input has changed since the build. Build again.")
         return CheckResult(False, blocking, str(error))
     except CorpusError as error:
-        return CheckResult(False, blocking, str(error))
+        return CheckResult(False, blocking, singular(str(error)))
     except Exception as error:  # damaged files break readers in any number of ways
         return CheckResult(False, blocking, f"The asset could not be read: {type(error).__name__}: {error}")
 

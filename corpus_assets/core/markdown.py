@@ -46,3 +46,15 @@ def format_list(items: Sequence[object], limit: int = 3) -> str:
 def counted(number: int, noun: str) -> str:
     plural = re.sub(r"(?<![aeiou])y$", "ie", noun) + "s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+_SINGULAR_VERBS = {"": "", " are": " is", " have": " has", " overlap": " overlaps", " hold": " holds"}
+_ONE_IN_THE_PLURAL = re.compile(
+    r"(?<!\S)1 (byte|conversation|document|file|pair|piece|record|row|text|token)s\b( are\b| have\b| overlap\b| hold\b|)"
+)
+
+
+def singular(message: str) -> str:
+    """Checks count in the plural, so this mends a count of one."""
+    return _ONE_IN_THE_PLURAL.sub(lambda found: f"1 {found[1]}{_SINGULAR_VERBS[found[2]]}", message)
+

@@ -12,10 +12,7 @@ from corpus_assets.core.markdown import counted, format_list
 
 MOST_ENTRIES = 20
 MOST_REASONS = 6
-_SINGULAR_VERBS = {"": "", " are": " is", " have": " has", " overlap": " overlaps"}
-_ONE_IN_THE_PLURAL = re.compile(
-    r"(?<!\S)1 (byte|conversation|document|file|pair|piece|record|row|text|token)s\b( are\b| have\b| overlap\b|)"
-)
+
 
 
 def training_tokens(stats: Mapping[str, Any]) -> int | None:
@@ -87,6 +84,3 @@ def verdict(result: CheckResult) -> str:
     return "passed" if result.passed else "failed" if result.blocking else "warning"
 
 
-def singular(message: str) -> str:
-    """Checks count in the plural, and what they said stays on record as they said it."""
-    return _ONE_IN_THE_PLURAL.sub(lambda found: f"1 {found[1]}{_SINGULAR_VERBS[found[2]]}", message)

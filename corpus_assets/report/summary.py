@@ -107,7 +107,7 @@ def checks_as_markdown(report: Report) -> str:
         "Checks",
         ("asset", "", "check", "message"),
         [
-            (_name(entry.name), _status(figures.verdict(result)), check, cell(figures.singular(result.message)))
+            (_name(entry.name), _status(figures.verdict(result)), check, cell(result.message))
             for entry in report.entries
             for check, result in entry.checks.items()
         ],

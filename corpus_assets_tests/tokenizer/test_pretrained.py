@@ -110,7 +110,7 @@ def test_a_folder_without_tokenizer_json_is_converted(project):
 
 def test_lost_bytes_are_a_warning(project):
     outcome = shards_with(project, ["a\x04b", "fine"], pretrained=hub_tokenizer(SMOLLM2)).build()["shards"]
-    assert outcome.checks["no_bytes_lost"].message.startswith("1 rows hold a byte")
+    assert outcome.checks["no_bytes_lost"].message.startswith("1 row holds a byte")
     assert not outcome.checks["no_bytes_lost"].passed
 
 

@@ -1,6 +1,7 @@
 """The rewrite stage: run the steps on each batch, and store the texts that changed."""
 
 from __future__ import annotations
+from corpus_assets.sources.text.redaction import REDACTION_VERSION
 
 from dataclasses import replace
 from functools import partial
@@ -51,7 +52,7 @@ def _mapped(job: Job[Rewrite], rows: RowSet, table: Table, steps: list[Step]) ->
         rows,
         table,
         partial(_rewritten, steps),
-        version=(STEPS_VERSION, [step if isinstance(step, str) else step.version for step in steps]),
+        version=(STEPS_VERSION, REDACTION_VERSION, [step if isinstance(step, str) else step.version for step in steps]),
         label="rewriting",
         columns=not all(isinstance(step, str) for step in steps),
         slowness=sum(SLOWNESS.get(str(step), 10) for step in steps),

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from corpus_assets.core.arrays import string_buffers, strings, strings_from, to_arrow, to_numpy
 
-REDACTION_VERSION = 1
+REDACTION_VERSION = 2
 EMAIL, IPV4, IPV6, KEY = "email@example.com", "192.0.2.1", "2001:db8::1", "<REDACTED_KEY>"  # all reserved for examples
 
 _KEY_SHAPES = (
@@ -46,7 +46,7 @@ _EMAIL = re.compile(
 _NOT_EMAIL = re.compile(r"^git@|@(?:self|np|torch)\.|\.(?:png|jpe?g|gif|svg|webp|js|css|service|socket|timer)$")
 _IPV4 = re.compile(r"(?<![0-9A-Za-z_])(?<![0-9]\.)(?:[0-9]{1,3}\.){3}[0-9]{1,3}(?![0-9A-Za-z_]|\.[0-9])")
 _BEFORE_A_VERSION = re.compile(
-    r"(?i)(?:(?<![a-z])(?:v|ver|versions?|release|build|firmware|section|chapter|clause|figure|table)\b\W{0,4}"
+    r"(?i)(?:(?<![a-z])(?:v|ver|versions?|release|build|firmware|(?:section|chapter|clause|figure|table)s?)\b\W{0,4}"
     r"|[=<>~]=|[§a-z][-§]|§ ?)$"
 )
 _IPV6 = re.compile(r"(?<![0-9A-Za-z_:])[23][0-9A-Fa-f]{3}(?::[0-9A-Fa-f]{0,4}){2,7}(?![0-9A-Za-z_])")
