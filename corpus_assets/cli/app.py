@@ -180,7 +180,8 @@ def _load_for_run(path: Path) -> "Recipe":
 def main() -> None:
     tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr is, for a terminal that is not UTF-8
+        # A terminal that is not UTF-8 gets escapes instead of an error, as on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     raise_on(*SIGNALS)
     try:
         with insistent_interrupts():

@@ -146,7 +146,7 @@ def _rules(others: list[ListedFile], own: set[str]) -> list[str]:
     own_endings = {os.path.splitext(name)[1] for name in own}
     rules: dict[str, None] = {}
     for file in others:
-        name, anchor = file.name, "" if file.root else "./"  # a bare name would match at any depth
+        name, anchor = file.name, "" if file.root else "./"  # A bare name would match at any depth.
         folder, ending = os.path.dirname(name), os.path.splitext(name)[1]
         if str(Path(folder)) not in own_folders:
             rules[f"{anchor}{glob.escape(folder)}/"] = None

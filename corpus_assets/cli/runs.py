@@ -22,7 +22,7 @@ def run_build(recipe: Recipe, names: list[str], *, as_json: bool, retrain: bool)
         # Dagster takes a second to start on one core. The others hash the inputs meanwhile.
         head_start = threading.Thread(target=_head_start, args=(engine, names), daemon=True)
         head_start.start()
-        gc.disable()  # a collection would search all that the import makes, and free none of it
+        gc.disable()  # A collection would search all that the import makes, and free none of it.
         from corpus_assets.orchestration.instance import materialize
 
         gc.freeze()
@@ -45,7 +45,7 @@ def _advice(engine: Engine, name: str) -> str:
 
 
 def _head_start(engine: Engine, names: list[str]) -> None:
-    with suppress(Exception):  # the build itself meets the same error, and reports it
+    with suppress(Exception):  # The build itself meets the same error, and reports it.
         engine.prepare(names)
 
 
@@ -70,10 +70,10 @@ def run_verify(recipe: Recipe, names: list[str], *, as_json: bool) -> int:
         try:
             report = write_report(engine)
             notes.append(f"Report: {page_path(recipe.output)}")
-        except OSError as error:  # the verdicts stand
+        except OSError as error:  # The checks' verdicts hold, even if they cannot be written down.
             terminal.begin("report")
             terminal.note(f"It could not be written: {error}.")
-        if instance_home(recipe).exists():  # a history that is begun later learns of failures from `status`
+        if instance_home(recipe).exists():  # A history that is begun later learns of failures from `status`.
             from corpus_assets.orchestration.instance import record_verification
 
             try:

@@ -42,7 +42,7 @@ def recipe_text(sources: dict[str, Finding], output: str) -> str:
     trainable = {name for name, finding in sources.items() if finding.training_rows}
     for name in (*documents, *chats):
         lines += [*_source(name, sources[name], train_on_all=not trainable), ""]
-    if trainable:  # a benchmark beside a corpus stays held out, and so gets no token asset of its own
+    if trainable:  # A benchmark beside a corpus stays held out, and so gets no token asset of its own.
         documents, chats = (group if trainable.intersection(group) else [] for group in (documents, chats))
     unique = {"unique_documents": documents, "unique_chats": chats}
     for name, group in unique.items():

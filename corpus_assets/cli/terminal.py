@@ -76,7 +76,8 @@ def bracketed(spans: Iterable[tuple[str, bool]]) -> Text:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)  # all ASCII, so nothing in it can steer a terminal
+    # The JSON is all ASCII, so nothing in it can steer a terminal.
+    print(json.dumps(msgspec.to_builtins(value)), flush=True)
 
 
 def stdout_console() -> Console:
@@ -111,7 +112,7 @@ def _named(name: str, error: str) -> str:
 
 def _print_table(outcomes: dict[str, Outcome]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("asset", overflow="fold")  # a long name would otherwise squeeze out the last column
+    table.add_column("asset", overflow="fold")  # A long name would otherwise squeeze out the last column.
     for title in ("status", "sha256", "checks", "time"):
         table.add_column(title, no_wrap=True, justify="right" if title in ("checks", "time") else "left")
     table.add_column("", overflow="fold")

@@ -20,8 +20,9 @@ from corpus_assets.recipe import load_recipe
 
 
 def run_ui(recipe: Recipe, port: int) -> None:
-    raise_on(*SIGNALS)  # and only once: here an interrupt is the ordinary end, and a second cuts the stopping short
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+    # It is raised only once: an interrupt is the UI's ordinary end, and a second one cuts the stopping short.
+    raise_on(*SIGNALS)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # `nohup` ignores this signal on purpose.
         raise_on(signal.SIGHUP)
     served: Recipe | None = recipe
     while served:
@@ -43,7 +44,7 @@ def _serve(recipe: Recipe, port: int) -> Recipe | None:
             _say(f"The output is now {moved.output}, which has a history of its own. Stopping Dagster.")
             return moved
         except KeyboardInterrupt:
-            with suppress(OSError):  # the terminal may be gone
+            with suppress(OSError):  # The terminal may be gone.
                 _say("Stopping Dagster.")
             return None
 
@@ -55,12 +56,12 @@ def _follow(recipe: Recipe, server: Server) -> Recipe:
 
     served: Recipe | None = recipe
     notices: dict[str, Notice] = {}
-    content = None  # so the file is read once at first, as it may have changed while Dagster started
+    content = None  # This makes the first look count as a change, as the file may have changed while Dagster started.
     with open_instance(recipe) as instance, closing(Watcher(instance)) as watcher:
         while True:
             server.require_running()
             seen = content
-            with suppress(OSError):  # an editor may be replacing the file
+            with suppress(OSError):  # An editor may be replacing the file.
                 content = recipe.path.read_bytes()
             if content != seen:
                 served = _take_up_edit(recipe.path, served, server, notices)

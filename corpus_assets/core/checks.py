@@ -1,14 +1,13 @@
 """Running checks, and the one check that every asset has."""
 
 from __future__ import annotations
-from corpus_assets.core.markdown import singular
 
 from pkgutil import resolve_name
 from typing import Any
 
 from corpus_assets.core.errors import CheckFailed, CorpusError, InputChanged
 from corpus_assets.core.manifest import Asset, CheckResult, listing_sha256
-from corpus_assets.core.markdown import counted, format_list
+from corpus_assets.core.markdown import counted, format_list, singular
 from corpus_assets.core.settings import Settings
 from corpus_assets.core.stage import Check, Job, check
 
@@ -65,12 +64,12 @@ def run_check(check: Check, job: Job[Any], asset: Asset) -> CheckResult:
         # A stale asset is not a damaged one: its bytes still are those that the check judged.
         if recorded := asset.manifest.checks.get(check.name):
             return CheckResult(recorded.passed, blocking, NOT_RERUN + recorded.message.removeprefix(NOT_RERUN))
-        if asset.manifest.checks:  # a later release has added this check
+        if asset.manifest.checks:  # A later release has added this check.
             return CheckResult(False, False, "Never run, as an input has changed since the build. Build again.")
         return CheckResult(False, blocking, str(error))
     except CorpusError as error:
         return CheckResult(False, blocking, singular(str(error)))
-    except Exception as error:  # damaged files break readers in any number of ways
+    except Exception as error:  # Damaged files break readers in any number of ways.
         return CheckResult(False, blocking, f"The asset could not be read: {type(error).__name__}: {error}")
 
 

@@ -156,7 +156,7 @@ class Engine:
         for job in (
             replace(self.job(name), retrain=self.retrain) for name in names if self.recipe.assets[name].starts_early
         ):
-            with suppress(Exception):  # the build itself meets the same error, and reports it
+            with suppress(Exception):  # The build itself meets the same error, and reports it.
                 stage, published = stage_of(job.settings), self.store.published(job.name)
                 now = fingerprint_of(job, stage)
                 if not published or reasons_to_rebuild(job, stage, now, published):
@@ -166,12 +166,13 @@ class Engine:
 
         def hash_waiting() -> None:
             for external_inputs, job in waiting:
-                with suppress(Exception):  # the build itself meets the same error, and reports it
+                with suppress(Exception):  # The build itself meets the same error, and reports it.
                     external_inputs(job)
 
         # Side by side, as one file's hash takes one core however large it is. On a cluster, one entry at a time.
         count = min(len(jobs), 1 if self.workers.scheduler else local_cores())
-        threads = [Thread(target=hash_waiting, daemon=True) for _ in range(count)]  # an exit would wait for a pool's
+        # Daemon threads are used, as a ThreadPoolExecutor would block the exit until every hash had finished.
+        threads = [Thread(target=hash_waiting, daemon=True) for _ in range(count)]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -205,7 +206,7 @@ class Engine:
                     ensure_version(job, published)
                 self._rebuild(job, stage, now, outcome)
         outcome.work.update(job.work)
-        with suppress(OSError):  # a memo is not worth a second error on a full disk
+        with suppress(OSError):  # On a full disk, the remembered hashes are not worth a second error.
             self.digests.save()
         return outcome
 
@@ -247,7 +248,8 @@ class Engine:
         with self.store.staging() as folder, ThreadPoolExecutor(4) as background:
             building = replace(job, building=True, external_inputs=fingerprint.external_inputs)
             stats = stage.build(building, folder)
-            syncs = [background.submit(sync, path) for path in folder.rglob("*")]  # the disk works while we check
+            # The disk writes the files while the checks run.
+            syncs = [background.submit(sync, path) for path in folder.rglob("*")]
             asset = Asset(job.name, folder, _manifest(job, folder, stats, fingerprint))
             outcome.stats = stats
             outcome.checks = {check.name: run_check(check, job, asset) for check in checks_of(job.settings)}

@@ -38,7 +38,7 @@ def insisting_again() -> AbstractContextManager[None]:
 @contextmanager
 def insistent_interrupts() -> Iterator[None]:
     """After a signal, the block ends with the interrupt that the signal's handler raises, and soon."""
-    if threading.current_thread() is not threading.main_thread():  # no other thread is interrupted
+    if threading.current_thread() is not threading.main_thread():  # Python interrupts the main thread only.
         yield
         return
     handlers: dict[int, Any] = {number: signal.getsignal(number) for number in SIGNALS}
@@ -76,5 +76,5 @@ def insistent_interrupts() -> Iterator[None]:
 
 
 def _repeat(_number: int, _frame: FrameType | None) -> None:
-    if sys.exception() is None:  # otherwise the interrupt is on its way out, and what runs is the cleaning up
+    if sys.exception() is None:  # Otherwise the interrupt is on its way out, and what runs is the cleaning up.
         signal.raise_signal(signal.SIGINT)

@@ -15,7 +15,7 @@ def printable(text: str) -> str:
 
 def code(text: str, limit: int = 300) -> str:
     """Text as one line of inline code, where neither markup nor a bare address becomes a link."""
-    line = " ".join(printable(text[:limit]).split()) + "…" * (len(text) > limit)
+    line = " ".join(printable(text[:limit]).split()) + ("…" if len(text) > limit else "")
     fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{fence} {line} {fence}" if line else ""
 
@@ -57,4 +57,3 @@ _ONE_IN_THE_PLURAL = re.compile(
 def singular(message: str) -> str:
     """Checks count in the plural, so this mends a count of one."""
     return _ONE_IN_THE_PLURAL.sub(lambda found: f"1 {found[1]}{_SINGULAR_VERBS[found[2]]}", message)
-

@@ -49,7 +49,7 @@ class TokenDataset:
         self._is_marked = False
         self._reported_length: int | None = None
         self._measure()
-        if position_ids:  # read the index now, so that forked workers share it
+        if position_ids:  # Read the index now, so that forked workers share it.
             records.get().restarts(np.empty(0, np.int64))
 
     def _measure(self) -> None:
@@ -188,7 +188,7 @@ class TokenDataset:
         self, *, start: int = 0, stop: int, batch_size: int, rank: int = 0, world_size: int = 1, seed: int = 0
     ) -> BatchSampler:
         """For a DataLoader: the order of `training_batch`, over the micro steps from `start` up to `stop`."""
-        if start:  # from 0, a StatefulDataLoader may yet load the state of another version
+        if start:  # From 0, a StatefulDataLoader may yet load the state of another version.
             self._begin_at(start)
         self._reported_length = None
         return BatchSampler(
@@ -255,7 +255,8 @@ class TokenDataset:
             restarts = self._records.get().restarts(records)
             firsts = np.repeat((restarts % self.sequence_length).astype(np.int32), np.diff(restarts, append=ids.size))
             block[2] = np.arange(self.sequence_length, dtype=np.int32) - firsts.reshape(ids.shape)
-            block[1].reshape(-1)[restarts] = NO_LOSS  # it would be predicted from the document before
+            # A document's first token would be predicted from the document before.
+            block[1].reshape(-1)[restarts] = NO_LOSS
         return tuple(torch.from_numpy(part).to(device) for part in block)
 
 

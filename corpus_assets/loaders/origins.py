@@ -93,7 +93,8 @@ class Origin:
         if not self._asset_sha256:
             return set()
         found = self._versions.trained(self._name)
-        if not os.access(self._versions.root / self._name, os.W_OK):  # no loader could have left a mark
+        # No loader can have left a mark in a read-only output.
+        if not os.access(self._versions.root / self._name, os.W_OK):
             found |= {asset.folder.name for asset in self._versions.of(self._name)}
         return found - {self.sha256[:ID_LENGTH]}
 

@@ -99,7 +99,7 @@ def entry_asset(
         try:
             with insisting_again():  # Dagster has put in its own handlers
                 if key in context.selected_asset_keys:
-                    outcome = engine.outcomes.get(name) or engine.build(name)  # the command may have reused it
+                    outcome = engine.outcomes.get(name) or engine.build(name)  # The command may have reused it.
                     events = [] if outcome.error else _materialization(engine, name, outcome, code_version)
                     verdicts = outcome.checks
                 else:

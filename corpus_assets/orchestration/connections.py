@@ -35,7 +35,7 @@ class _PooledConnection(sqlite3.Connection):
         if self.idle is None:
             super().close()
             return
-        while self._cursors:  # one with rows left to read would hide what other processes write from now on
+        while self._cursors:  # One with rows left to read would hide what other processes write from now on.
             self._cursors.pop().close()
         self.rollback()
         if self.total_changes != self._changes_announced:
@@ -62,7 +62,7 @@ def pooled_connections(home: Path) -> Iterator[None]:
         connection.idle = idle[path]
         # With a write-ahead log, a power cut may then lose the last events, but cannot corrupt the file.
         connection.execute("PRAGMA synchronous = NORMAL")
-        with suppress(sqlite3.OperationalError):  # another process is creating the database, and sets the same mode
+        with suppress(sqlite3.OperationalError):  # Another process is creating the database, and sets the same mode.
             connection.execute("PRAGMA journal_mode = WAL")
         return connection
 

@@ -35,7 +35,7 @@ def served_definitions(path: str) -> dg.Definitions:
     try:
         recipe = load_recipe(path)
     except RecipeError as error:
-        if not notices:  # nothing reloads the graph, so this may be a run that was launched from the earlier one
+        if not notices:  # Nothing reloads the graph, so this may be a run that was launched from the earlier one.
             raise Failure(str(error)) from None
         return _mistakes(str(error).replace(path, os.path.basename(path)))
     return definitions_for(recipe, read_notices(notices))

@@ -25,7 +25,7 @@ _FAILED = " failed"
 
 def metadata_of(job: Job[Any], asset: Asset, outcome: Outcome) -> dict[str, Any]:
     previews: dict[str, str] = {}
-    with suppress(CorpusError, OSError):  # the asset is published, even if what it was made from has just gone
+    with suppress(CorpusError, OSError):  # The asset is published, even if what it was made from has just gone.
         previews = stage_of(job.settings).preview(job, asset)
     common = {
         "sha256": dg.MetadataValue.text(asset.manifest.sha256),

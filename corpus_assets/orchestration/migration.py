@@ -84,7 +84,7 @@ def _copy_history(home: Path) -> None:
         for old, new in DATABASES.items():
             (home / new).parent.mkdir(parents=True, exist_ok=True)
             with closing(sqlite3.connect(home / old)) as source, closing(sqlite3.connect(home / new)) as copy:
-                source.backup(copy)  # unlike a copy of the file, this includes what is still in the write-ahead log
+                source.backup(copy)  # Unlike a copy of the file, this includes what is still in the write-ahead log.
         _split_by_run(home / DATABASES["events.db"])
     except sqlite3.Error as error:
         raise CorpusError(
@@ -103,7 +103,7 @@ def _split_by_run(index: Path) -> None:
         [(table,)] = events.execute("SELECT sql FROM sqlite_master WHERE name = 'event_logs'")
         for (run_id,) in events.execute("SELECT DISTINCT run_id FROM event_logs").fetchall():
             events.execute("ATTACH ? AS run", [str(index.with_name(f"{run_id}.db"))])
-            events.execute("PRAGMA run.synchronous = OFF")  # every file is synced once, at the end
+            events.execute("PRAGMA run.synchronous = OFF")  # Every file is synced once, at the end.
             events.execute(table.replace("event_logs", "run.event_logs", 1))
             events.execute("INSERT INTO run.event_logs SELECT * FROM main.event_logs WHERE run_id = ?", [run_id])
             events.execute("DETACH run")

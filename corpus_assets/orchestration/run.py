@@ -97,7 +97,7 @@ def run_resource(recipe: Recipe, engine: Engine | None) -> dg.ResourceDefinition
             runs_in_progress(instance)
         observer = LogObserver(context.log or dg.get_dagster_logger())
         with ExitStack() as opened:
-            if not engine:  # a caller that brings an engine has pooled them already
+            if not engine:  # A caller that brings an engine has pooled them already.
                 opened.enter_context(pooled_connections(own_home(recipe)))
             run = Run(engine or opened.enter_context(Engine(recipe, observer)))
             try:

@@ -48,7 +48,7 @@ def _new_steps_sensor(recipe: Recipe, name: str, settings: RolloutTables) -> dg.
                 listing = cache_key(names, [(stat.st_size, stat.st_mtime_ns) for stat in stats])
                 attempts, retry_at = _attempts_at(listing, context.cursor)
                 is_published = attempts and _is_published(job, names)
-        except (CorpusError, OSError) as error:  # the run may not have made its folder yet
+        except (CorpusError, OSError) as error:  # The run may not have made its folder yet.
             return dg.SkipReason(printable(str(error)))
         if not steps_among(names):
             return dg.SkipReason("No step has finished yet.")

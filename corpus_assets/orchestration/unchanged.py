@@ -66,7 +66,7 @@ def _reuses(engine: Engine, asset: Asset) -> bool:
     stage = stage_of(job.settings)
     if engine.retrain and stage.frozen:
         return False
-    with suppress(Exception):  # the step meets the same error, and reports it
+    with suppress(Exception):  # The step meets the same error, and reports it.
         if not reasons_to_rebuild(job, stage, fingerprint_of(job, stage), asset):
             return engine.build(asset.name).status == "reused"
     engine.outcomes.pop(asset.name, None)

@@ -43,7 +43,7 @@ class ShownVerdicts:
 
     def has(self, name: str, check: str, result: CheckResult) -> bool:
         record = self._records.get(dg.AssetCheckKey(dg.AssetKey(name), check))
-        if not record or not isinstance(record.evaluation, dg.AssetCheckEvaluation):  # a run may only have planned it
+        if not record or not isinstance(record.evaluation, dg.AssetCheckEvaluation):  # A run may only have planned it.
             return False
         return all(getattr(record.evaluation, key) == value for key, value in check_fields(name, check, result).items())
 

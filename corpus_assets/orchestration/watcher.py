@@ -47,7 +47,8 @@ class Watcher:
             self._start_over(None)
             return None
         event = self._instance.get_latest_materialization_event(dg.AssetKey(REPORT))
-        if (subject := (recipe, event and event.timestamp)) != self._subject:  # every run and `verify` ends in a report
+        # Every run and `verify` ends in a report.
+        if (subject := (recipe, event and event.timestamp)) != self._subject:
             self._start_over(subject)
         if not self._process:
             if time.monotonic() >= self._due:

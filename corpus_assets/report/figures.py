@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +11,6 @@ from corpus_assets.core.markdown import counted, format_list
 
 MOST_ENTRIES = 20
 MOST_REASONS = 6
-
 
 
 def training_tokens(stats: Mapping[str, Any]) -> int | None:
@@ -82,5 +80,3 @@ def verdict(result: CheckResult) -> str:
     if is_waiting(result):
         return "blocked"
     return "passed" if result.passed else "failed" if result.blocking else "warning"
-
-

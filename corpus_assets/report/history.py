@@ -58,7 +58,7 @@ def read_history(output: Path) -> dict[str, Record]:
 def write_history(output: Path, history: Mapping[str, Record]) -> None:
     """The caller holds the output's lock."""
     with replacing(output / HISTORY) as file:
-        file.write(json.dumps(msgspec.to_builtins(history)).encode())  # unlike msgspec, it can write any file's name
+        file.write(json.dumps(msgspec.to_builtins(history)).encode())  # Unlike msgspec, it can write any file's name.
 
 
 def updated_history(engine: Engine, published: Mapping[str, Asset | None], now: float) -> dict[str, Record]:

@@ -81,7 +81,7 @@ class SegmentEncoder:
     @cached_property
     def tokenizer(self) -> Tokenizer:
         tokenizer = load_reference.__wrapped__(self._chat.encoder.tokenizer_json, True)
-        tokenizer.post_processor = None  # it would trim the offsets
+        tokenizer.post_processor = None  # A post-processor would trim the offsets.
         return tokenizer
 
     def _by_offsets(self, tokenizer: Tokenizer, rows: list[list[str]], work: Counter[str]) -> Encoded:

@@ -54,7 +54,7 @@ def build(job: Job[Tokenizer], folder: Path) -> Stats:
             template = job.recipe.resolve(settings.chat_template).read_text("utf-8-sig")
         except UnicodeDecodeError as error:
             raise CorpusError(f"{settings.chat_template} is not UTF-8 ({error}). Save it as UTF-8.") from error
-        ChatTemplate(template, named, origin=settings.chat_template)  # a syntax error is reported now
+        ChatTemplate(template, named, origin=settings.chat_template)  # A syntax error is reported now.
     # A model that has only just been given ChatML's marks stops at its own EOS alone, so it has to be taught that too.
     new_to_chatml = settings.pretrained and CHATML_TOKENS[-1] in settings.special_tokens
     template = template or default_template(ends_in_eos=bool(new_to_chatml) and named["eos_token"] != CHATML_TOKENS[-1])

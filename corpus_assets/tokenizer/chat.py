@@ -108,7 +108,7 @@ class ChatEncoder:
     @cached_property
     def alias_tokenizer(self) -> Tokenizer:
         tokenizer = load_reference.__wrapped__(self.encoder.tokenizer_json, False)
-        tokenizer.post_processor = None  # it would trim the offsets
+        tokenizer.post_processor = None  # A post-processor would trim the offsets.
         tokenizer.add_tokens(
             [
                 AddedToken(self._aliases[number], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)

@@ -121,7 +121,7 @@ class ChatTemplate:
 
     def arguments_for_transformers(self, conversation: Conversation) -> dict[str, Any]:
         """For `apply_chat_template`, which has no other way to pin the date than a macro that hides its own."""
-        self.render(conversation)  # notes the date formats that it asks for
+        self.render(conversation)  # Rendering records the date formats that the template asks for.
         return {
             "conversation": self.messages_of(conversation),
             "tools": conversation.get("tools"),
@@ -133,7 +133,7 @@ class ChatTemplate:
         return self._dates.setdefault(format, PINNED_DATE.strftime(format))
 
     def _adapted(self, message: Message) -> Message:
-        if "reasoning_content" in message:  # transformers gives it under both names
+        if "reasoning_content" in message:  # transformers gives it under both names.
             message = message | {"thinking": message["reasoning_content"]}
         if "tool_calls" in message and self._needs_string_arguments:
             message = _with_string_arguments(message)
@@ -162,7 +162,7 @@ class ChatTemplate:
             )
         except CorpusError:
             raise
-        except Exception as error:  # a template can raise anything that Python can
+        except Exception as error:  # A template can raise anything that Python can.
             raise BadRow(f"the chat template says: {str(error).rstrip('.') or type(error).__name__}") from error
 
 

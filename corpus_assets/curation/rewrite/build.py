@@ -1,7 +1,6 @@
 """The rewrite stage: run the steps on each batch, and store the texts that changed."""
 
 from __future__ import annotations
-from corpus_assets.sources.text.redaction import REDACTION_VERSION
 
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,7 @@ from corpus_assets.rows.mapping import Lookup, map_batches
 from corpus_assets.rows.rewriting import changes, looked_up, publish_rewritten, with_contents
 from corpus_assets.sources.columns.values import blank
 from corpus_assets.sources.row_set import RowSet, input_rows
-from corpus_assets.sources.text.redaction import redacted
+from corpus_assets.sources.text.redaction import REDACTION_VERSION, redacted
 
 STEPS_VERSION = 1
 Step = str | UserFunction

@@ -28,7 +28,7 @@ class ByteLevelLengths:
     def __init__(self, encoder: Encoder, model: _Model, vocab_size: int, *, nfc: bool) -> None:
         self._nfc = nfc
         self._sizes = np.zeros(vocab_size, np.int32)
-        self._sizes[list(model.vocab.values())] = list(map(len, model.vocab))  # each byte is spelled as one character
+        self._sizes[list(model.vocab.values())] = list(map(len, model.vocab))  # Each byte is spelled as one character.
         for token in encoder.added_tokens:
             self._sizes[token.id] = len(token.content.encode())
         if model.unk_token in model.vocab:

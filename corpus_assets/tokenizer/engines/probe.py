@@ -44,7 +44,7 @@ class Probe:
     def _try(self, characters: list[str]) -> list[int]:
         trials = [TRIAL_TEXT.format(character) for character in characters]
         expected = self._reference.encode_batch_fast(trials, add_special_tokens=False)
-        found = [self._fast.encode(trial).tolist() for trial in trials]  # a batch would get a word cache of its own
+        found = [self._fast.encode(trial).tolist() for trial in trials]  # A batch would get a word cache of its own.
         digits = pre_tokenizers.Digits(individual_digits=True)
         flags = []
         for character, encoding, ids in zip(characters, expected, found, strict=True):

@@ -66,7 +66,7 @@ def _user_defined_symbols(step: dict[str, Any]) -> str | None:
 
 def _space_handling(normalizers: list[dict[str, Any]], steps: list[dict[str, Any]]) -> tuple[DummyPrefix, bool]:
     """Where a space is added, and whether text is split before each space."""
-    if steps in ([], [_SPLIT_AT_SPACES]):  # that split comes after the normaliser, so it never finds a space
+    if steps in ([], [_SPLIT_AT_SPACES]):  # That split comes after the normaliser, so it never finds a space.
         if normalizers == [_MARK_SPACES]:
             return DummyPrefix.NEVER, False
         if normalizers == [_PREPEND, _MARK_SPACES]:

@@ -39,13 +39,13 @@ class AutoLoaded:
 
 def load_with_transformers(origin: Origin) -> AutoLoaded | str:
     """The reason, where transformers cannot load it."""
-    os.environ.setdefault("TIKTOKEN_CACHE_DIR", "")  # tiktoken would keep a file's contents for ever, by its path
+    os.environ.setdefault("TIKTOKEN_CACHE_DIR", "")  # Tiktoken would keep a file's contents for ever, by its path.
     try:
         with TemporaryDirectory() as scratch:
             if origin.file_name:
                 (Path(scratch) / origin.file_name).symlink_to(origin.path.resolve())
             return _described(_load(origin, scratch if origin.file_name else str(origin.path)))
-    except Exception as error:  # transformers raises every type there is
+    except Exception as error:  # transformers raises every type there is.
         return " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
     finally:
         release_freed_memory()
@@ -53,7 +53,7 @@ def load_with_transformers(origin: Origin) -> AutoLoaded | str:
 
 def apply_chat_template(folder: Path, calls: list[dict[str, Any]]) -> list[Any]:
     """Of a tokenizer that we published, with each of these sets of arguments."""
-    from transformers import PreTrainedTokenizerFast  # the class that the folder names
+    from transformers import PreTrainedTokenizerFast  # The class that the folder names.
 
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     options: dict[str, Any] = {"return_dict": False, "tokenizer_kwargs": {"verbose": False}}

@@ -64,8 +64,8 @@ def completed(raw: bytes, declared: list[AddedToken], special: list[str]) -> byt
         backend.get_added_tokens_decoder()
     ):
         return raw
-    backend = Tokenizer.from_buffer(raw)  # the one that was loaded is shared
-    if dropout:  # it skips merges at random, so no two builds would agree
+    backend = Tokenizer.from_buffer(raw)  # The one that was loaded is shared.
+    if dropout:  # It skips merges at random, so no two builds would agree.
         backend.model.dropout = None
     backend.no_truncation()
     backend.no_padding()

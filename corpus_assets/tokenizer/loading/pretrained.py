@@ -228,7 +228,7 @@ def _eos_token(job: Job[Tokenizer], backend: Backend, named: dict[str, str]) -> 
 def _unknown_token(backend: Backend) -> str | None:
     if not isinstance(backend.model, Unigram):
         return getattr(backend.model, "unk_token", None)
-    number = msgspec.json.decode(backend.to_str(), type=_Config).model.unk_id  # the model has no attribute for it
+    number = msgspec.json.decode(backend.to_str(), type=_Config).model.unk_id  # The model has no attribute for it.
     return None if number is None else backend.id_to_token(number)
 
 
