@@ -50,7 +50,8 @@ def counted(number: int, noun: str) -> str:
 
 _SINGULAR_VERBS = {"": "", " are": " is", " have": " has", " overlap": " overlaps", " hold": " holds"}
 _ONE_IN_THE_PLURAL = re.compile(
-    r"(?<!\S)1 (byte|conversation|document|file|pair|piece|record|row|text|token)s\b( are\b| have\b| overlap\b| hold\b|)"
+    r"(?<!\S)1 (byte|conversation|document|file|pair|piece|record|row|text|token)s\b"
+    r"( are\b| have\b| overlap\b| hold\b|)"
 )
 
 
