@@ -15,6 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 Array: TypeAlias = npt.NDArray[Any]
+SHORT_SLICE = 500  # bytes
 
 
 def to_arrow(values: Array, valid: Array | None = None) -> pa.Array:
@@ -65,7 +66,11 @@ def string_buffers(texts: pa.LargeStringArray) -> tuple[Array, Array]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
-def slices(offsets: Array, data: Array) -> Iterator[memoryview]:
+def slices(offsets: Array, data: Array) -> Iterator[memoryview | bytes]:
+    """Short ones are copied, as Arrow makes bytes three times faster than Python slices a memoryview."""
+    if len(data) < SHORT_SLICE * len(offsets):
+        offsets = np.ascontiguousarray(offsets, np.int64)
+        return iter(strings_from(offsets, data).view(pa.large_binary()).to_pylist())
     view = data.data
     return (view[start:stop] for start, stop in pairwise(offsets.tolist()))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 
 import msgspec
@@ -124,7 +125,7 @@ def _classify(batch: Batch, columns: Columns) -> Array:
         for position in np.flatnonzero(blank(keys) & ~empty).tolist():
             block.problems.setdefault(position, f"the `split_by` column `{columns.split_by}` has no value")
     seed = int(columns.conversation)  # A document that spells a conversation's JSON is not that conversation.
-    hashes = np.frombuffer(b"".join([xxhash.xxh3_128_digest(text, seed) for text in slices(offsets, data)]), ">u8")
+    hashes = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, slices(offsets, data), repeat(seed))), ">u8")
     rows["text_hash"], rows["text_hash_low"], rows["bytes"] = hashes[::2], hashes[1::2], sizes
     rows["key_hash"], rows["bucket"] = hash_keys(keys)
     rows["flags"], rows["split"] = batch.flags, _declared_splits(batch, columns)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
-from corpus_assets.core.arrays import Array
+from corpus_assets.core.arrays import Array, slices
 from corpus_assets.sources.format import TEST, TRAIN, VALIDATION
 from corpus_assets.sources.text.folding import normalised
 
@@ -34,7 +35,9 @@ def assign_splits(key_hash: Array, bucket: Array, validation: float, test: float
 def hash_keys(keys: pa.LargeStringArray) -> tuple[Array, Array]:
     """The first 8 bytes of each normalised key's SHA-256, and the whole digest modulo 1000."""
     starts, stops, data = normalised(keys)
-    view, sha256 = data.data, hashlib.sha256
-    digests = b"".join([sha256(view[a:b]).digest() for a, b in zip(starts.tolist(), stops.tolist(), strict=True)])
+    # Every second slice is the space between two keys.
+    bounds, sha256 = np.column_stack([starts, stops]).ravel(), hashlib.sha256
+    keys_and_gaps = slices(np.append(bounds, len(data)), data)
+    digests = b"".join([sha256(key).digest() for key in islice(keys_and_gaps, 0, None, 2)])
     words = np.frombuffer(digests, ">u4").reshape(-1, 8)
     return np.frombuffer(digests, ">u8")[::4].astype(np.uint64), (words @ _WORD_WEIGHTS % 1000).astype(np.uint16)

@@ -29,7 +29,7 @@ Values = Callable[[Frame], Array]  # a value for each row
 
 PARTITION_ROWS = 1 << 18  # of a table as it is first read
 BUCKET_ROWS = 1 << 20  # that a worker sorts or joins at once, in about 200 MB
-FEW_ROWS = 1 << 16  # a table of this size is not worth a task, and is sent whole to each task that joins it
+FEW_ROWS = 1 << 16  # a table of this size is not worth a task
 ROW_COST = 10  # a pass over a row takes as long as tokenizing this many bytes
 ANY_HASH = 2**64  # the limit of a column of hashes
 
@@ -236,7 +236,7 @@ class Table:
         self, other: Table, name: str, function: Callable[[Frame, Frame], Frame], limit: float = ANY_HASH
     ) -> Table:
         """`function` of some of these rows, and of all rows of the other table that may have their value of `name`."""
-        if other.max_rows <= FEW_ROWS:
+        if other.max_rows <= PARTITION_ROWS // 2:  # A small table is sent whole to each task.
             whole = self.share(other.read())
             return self.map(lambda frame: function(frame, whole.value))
         count = _buckets_for(max(self.max_rows, other.max_rows))

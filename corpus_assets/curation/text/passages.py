@@ -16,7 +16,7 @@ _KINDS = {"user": PROMPT, "system": SYSTEM, "developer": SYSTEM}
 _FIRST_CHOICE = re.compile(r"\n\s*\(?A[.):] [^\n]*\n\s*\(?B[.):] ")
 
 
-def passages_of(conversation: str | memoryview) -> list[tuple[int, str]]:
+def passages_of(conversation: str | bytes | memoryview) -> list[tuple[int, str]]:
     """What may be quoted: each turn and, as a second opening, a question without the choices or context after it."""
     turns = _turns(msgspec.json.decode(conversation)["messages"])
     opening = next(text for kind, text in turns if kind == OPENING)
@@ -43,7 +43,7 @@ def _turns(messages: list[Message]) -> list[tuple[int, str]]:
     return turns
 
 
-def dialogue_and_replies(conversation: str | memoryview) -> tuple[str, str]:
+def dialogue_and_replies(conversation: str | bytes | memoryview) -> tuple[str, str]:
     """All the turns as one text, and the replies that are trained on as another.
 
     System turns are left out: a long shared one would make unlike conversations alike.

@@ -18,6 +18,7 @@ from corpus_assets.core.arrays import (
     strings,
     strings_from,
     to_arrow,
+    union_of,
 )
 from corpus_assets.sources.text.unicode14 import nfkc_casefold
 
@@ -84,7 +85,7 @@ def _fold_non_ascii(offsets: Array, data: Array) -> tuple[Array, Array]:
     if data.max(initial=0) < 128:
         return offsets, data
     starts = np.arange(0, len(data), _STRETCH)
-    cuts = np.union1d(offsets, starts[data[starts] < 128])
+    cuts = union_of(offsets, starts[data[starts] < 128])
     needs_context = np.zeros(len(cuts) - 1, bool)
     padded = np.concatenate([data, np.zeros(3, np.uint8)])
     for start in range(0, len(data), _SLAB_BYTES):

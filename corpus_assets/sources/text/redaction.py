@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from corpus_assets.core.arrays import string_buffers, strings, strings_from, to_arrow, to_numpy
+from corpus_assets.core.arrays import string_buffers, strings, strings_from, to_arrow, to_numpy, union_of
 
 REDACTION_VERSION = 2
 EMAIL, IPV4, IPV6, KEY = "email@example.com", "192.0.2.1", "2001:db8::1", "<REDACTED_KEY>"  # all reserved for examples
@@ -90,7 +90,7 @@ def redacted_texts(texts: pa.LargeStringArray) -> pa.LargeStringArray:
         without = [_PRIVATE_KEY.sub(KEY, text) for text in texts.filter(to_arrow(holders)).to_pylist()]
         texts = pc.replace_with_mask(texts, to_arrow(holders), strings(without))
     offsets, data = string_buffers(texts)
-    cuts = np.union1d(offsets, np.flatnonzero(data == ord("\n")) + 1)
+    cuts = union_of(offsets, np.flatnonzero(data == ord("\n")) + 1)
     lines = strings_from(cuts, data)
     suspect = pc.match_substring_regex(lines, _SUSPECT)
     if not suspect.true_count:
