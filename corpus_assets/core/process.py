@@ -18,8 +18,12 @@ def tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # transformers would warn that torch is not installed.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    # By default each batch's buffers go back to the system and are faulted in anew: a fifth of a build's time.
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow then gains from the next line too.
+    keep_freed_memory()
+
+
+def keep_freed_memory() -> None:
+    """By default each batch's buffers go back to the system and are faulted in anew: a fifth of a build's time."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(-3, 32 << 20)  # M_MMAP_THRESHOLD
         mallopt(-1, 64 << 20)  # M_TRIM_THRESHOLD

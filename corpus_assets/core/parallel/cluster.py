@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 from corpus_assets import __version__
 from corpus_assets.core.errors import CorpusError, InputChanged
+from corpus_assets.core.process import keep_freed_memory
 
 Result = TypeVar("Result")
 CONNECT_SECONDS = 15
@@ -122,6 +123,7 @@ def _run_on_worker(expected: Expectation, task: Callable[[], Result]) -> Result:
     from distributed import get_worker
 
     _require_fit(expected, get_worker())  # The worker may have joined since the start.
+    keep_freed_memory()  # Dask starts its workers with an allocator that gives back every 64 kB.
     try:
         return task()
     except (InputChanged, FileNotFoundError, PermissionError) as error:
