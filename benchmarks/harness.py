@@ -83,9 +83,10 @@ def corpus_at(folder: Path) -> Path:
 
 
 def build(recipe: Path, *assets: str, cold: bool = True) -> Run:
-    """The whole `corpus-assets build` process; when `cold`, from an empty output folder."""
+    """The whole `corpus-assets build` process; when `cold`, from an empty output folder and no lock."""
     if cold:
         shutil.rmtree(recipe.parent / "build", ignore_errors=True)
+        shutil.rmtree(recipe.with_suffix(".lock"), ignore_errors=True)  # A locked vocabulary would not be trained.
     return python("-m", "corpus_assets", "build", recipe, *assets, "--json")
 
 
