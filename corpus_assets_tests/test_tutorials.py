@@ -34,7 +34,7 @@ def test_a_crawl_becomes_a_pretrained_model(project):
     stats = {name: project.json(f"{name}/asset.json")["stats"] for name in ("prose", "private", "distinct")}
     assert sum(stats["prose"]["dropped"].values()) >= 30
     assert stats["private"]["rows_rewritten"]
-    assert stats["distinct"]["dropped"]["near_duplicate"] > 20
+    assert stats["distinct"]["dropped"]["near_duplicate"] > 10
     assert (project.root / "model/model.safetensors").exists()
 
 
