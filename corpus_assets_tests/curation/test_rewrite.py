@@ -210,3 +210,16 @@ def test_exported_conversations_read_back_as_they_were(project, tmp_path, format
     again = source(Project(tmp_path / "again"), str(project.output / "public"))
     assert list(map(json.loads, kept_texts(again))) == list(map(json.loads, kept_texts(project)))
     assert kept_rows(project) == [0, 1]
+
+
+def test_redaction_alone_also_covers_withheld_rows(project):
+    project.jsonl("web.jsonl", ["Write to ann@mail.org about the first one", "Ask bob@mail.org"])
+    project.recipe(
+        web={"kind": "source", "files": "web.jsonl", "split": "test"},
+        long={"kind": "filter", "sources": "web", "where": "length(text) > 20"},
+        tidy={"kind": "rewrite", "sources": "long", "steps": ["redact_pii"]},
+    )
+    project.build()
+    for name in ("rows", "withheld"):
+        [before], [after] = (project.table(f"{asset}/{name}.parquet") for asset in ("long", "tidy"))
+        assert after["bytes"] == before["bytes"] - len("ann@mail.org") + len("email@example.com")

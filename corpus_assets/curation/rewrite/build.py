@@ -37,9 +37,13 @@ def external_inputs(job: Job[Rewrite]) -> dict[str, str]:
 
 def build(job: Job[Rewrite], folder: Path) -> Stats:
     rows, redacts = input_rows(job, job.settings.sources), "redact_pii" in job.settings.steps
-    of_offered = _mapped(job, rows, rows.table, _steps(job))
     # Withheld rows can still be shown as another row's match, so they are redacted too, and no more than that.
-    of_withheld = _mapped(job, rows, rows.withheld, ["redact_pii"]) if redacts else None
+    if job.settings.steps == ["redact_pii"]:  # Both have one cache entry then, which a second pass would replace.
+        of_offered = _mapped(job, rows, rows.with_withheld, _steps(job))
+        of_withheld: Lookup | None = of_offered
+    else:
+        of_offered = _mapped(job, rows, rows.table, _steps(job))
+        of_withheld = _mapped(job, rows, rows.withheld, ["redact_pii"]) if redacts else None
     return publish_rewritten(
         job, folder, rows, partial(looked_up, len(rows), of_offered, of_withheld), redacted=redacts
     )
